@@ -1,0 +1,6 @@
+//! The acting side of fitgrad: environments, batched rollouts, and the client that works for a learner.
+
+pub mod client;
+pub mod environments;
+pub mod rollout;
+pub mod worker;

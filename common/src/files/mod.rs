@@ -1,0 +1,59 @@
+//! Reading tables from users' files, and writing files safely.
+
+mod delimited;
+pub mod features;
+pub mod frame;
+mod json_lines;
+pub mod rows;
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+/// The extension of `path`, in lower case.
+pub fn extension(path: &Path) -> String {
+    path.extension().map_or(String::new(), |extension| extension.to_string_lossy().to_lowercase())
+}
+
+/// Writes a file whole or not at all: beside `path`, synced, then renamed over it.
+pub fn atomic(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> io::Result<()> {
+    replace(path, 0o666, write)
+}
+
+/// As [`atomic`], for a file that only its owner may read.
+pub fn atomic_private(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> io::Result<()> {
+    replace(path, 0o600, write)
+}
+
+/// How the names of files that are still being written start.
+pub const PARTIAL: &str = ".partial-";
+
+fn replace(path: &Path, mode: u32, write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> io::Result<()> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let permissions = std::os::unix::fs::PermissionsExt::from_mode(mode);
+    let partial = tempfile::Builder::new().prefix(PARTIAL).permissions(permissions).tempfile_in(folder)?;
+    let mut writer = BufWriter::new(partial.as_file());
+    write(&mut writer)?;
+    writer.flush()?;
+    drop(writer);
+    partial.as_file().sync_all()?;
+    partial.persist(path)?;
+    File::open(folder)?.sync_all()
+}
+
+/// What a spreadsheet takes for the start of a formula.
+const FORMULA: [char; 4] = ['=', '+', '-', '@'];
+
+/// A label as a CSV cell that a spreadsheet shows as text. The readers take the added apostrophe off again.
+pub fn text_cell(label: &str) -> Cow<'_, str> {
+    if label.trim_start_matches('\'').starts_with(FORMULA) && label.parse::<f64>().is_err() {
+        format!("'{label}").into()
+    } else {
+        label.into()
+    }
+}
+
+fn without_apostrophe(cell: &str) -> &str {
+    cell.strip_prefix('\'').filter(|rest| rest.trim_start_matches('\'').starts_with(FORMULA)).unwrap_or(cell)
+}

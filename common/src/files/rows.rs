@@ -1,0 +1,276 @@
+//! A table read row by row, whatever its format, with messages that name the file, row and column.
+
+use super::{delimited::Delimited, extension, frame, json_lines, without_apostrophe};
+use crate::error::{Context, listed};
+use crate::spaces::is_usable;
+use crate::{Error, Result, refuse};
+use foldhash::HashMap;
+use std::{borrow::Cow, cell, fmt::Display, fs::File, path::Path};
+
+/// One value of a row.
+#[derive(Clone, Copy)]
+pub(super) enum Cell<'a> {
+    Empty,
+    Text(&'a str),
+    Number(f64),
+    /// A whole number that `f64` would round, such as a long id.
+    Long(i64),
+    /// Something that is neither text nor a number, and what is wrong with it.
+    Unreadable(&'static str),
+}
+
+/// The rows of one format.
+pub(super) trait Source {
+    fn header(&self) -> Vec<String>;
+    fn advance(&mut self) -> Result<bool>;
+    fn cell(&self, column: usize) -> Cell<'_>;
+    /// The number of the current row, as the user would count it.
+    fn row(&self) -> u64;
+    /// Whether a comma in a number can be a decimal mark.
+    fn allows_decimal_commas(&self) -> bool {
+        false
+    }
+}
+
+/// A column's name without its letter case and spacing.
+pub fn key(name: &str) -> String {
+    name.trim().to_lowercase().replace([' ', '-'], "_")
+}
+
+/// A table with a header.
+pub struct Sheet {
+    name: String,
+    header: Vec<String>,
+    source: Box<dyn Source>,
+    /// The decimal mark that the numbers so far have used.
+    mark: cell::Cell<Option<u8>>,
+}
+
+impl Sheet {
+    /// Opens a Parquet or JSON Lines file by its extension, and any other as delimited text.
+    /// There the header is the early line that has most of the `expected` names.
+    pub fn open(path: &Path, expected: &[&str]) -> Result<Self> {
+        let name = path.display().to_string();
+        let file = File::open(path).or_refuse(&name)?;
+        let source: Result<Box<dyn Source>> = match extension(path).as_str() {
+            "parquet" | "pq" => frame::parquet(file).and_then(frame::rows),
+            "jsonl" | "ndjson" | "json" => json_lines::open(file),
+            _ => Delimited::open(file, expected),
+        };
+        Ok(Self::new(name.clone(), source.or_refuse(name)?))
+    }
+
+    /// A table that is in memory. Messages call it `name`.
+    pub fn of_frame(name: &str, frame: frame::Frame) -> Result<Self> {
+        Ok(Self::new(name.to_owned(), frame::rows(Box::new(std::iter::once(Ok(frame)))).or_refuse(name)?))
+    }
+
+    fn new(name: String, source: Box<dyn Source>) -> Self {
+        Self { name, header: source.header(), source, mark: cell::Cell::new(None) }
+    }
+
+    /// What messages call the table.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The [`key`] of a column.
+    pub fn key(&self, column: usize) -> String {
+        key(&self.header[column])
+    }
+
+    /// The column called `name`, if there is one.
+    pub fn find(&self, name: &str) -> Result<Option<usize>> {
+        let mut found = (0..self.header.len()).filter(|&column| self.key(column) == key(name));
+        match (found.next(), found.next()) {
+            (_, Some(_)) => refuse!("{}: two columns are called `{name}`; rename one", self.name),
+            (first, _) => Ok(first),
+        }
+    }
+
+    /// The column `name`, or the components `name_0`, `name_1`, ... of a vector. Empty if there is neither.
+    pub fn find_vector(&self, name: &str) -> Result<Vec<usize>> {
+        if let Some(column) = self.find(name)? {
+            return Ok(vec![column]);
+        }
+        let prefix = key(name) + "_";
+        let number = |column| Some((self.key(column).strip_prefix(&prefix)?.parse::<usize>().ok()?, column));
+        let mut parts: Vec<(usize, usize)> = (0..self.header.len()).filter_map(number).collect();
+        parts.sort_unstable();
+        if let Some(pair) = parts.windows(2).find(|pair| pair[1].0 != pair[0].0 + 1) {
+            refuse!("{}: after `{prefix}{}` comes `{prefix}{}`; number them one by one", self.name, pair[0].0, pair[1].0);
+        }
+        Ok(parts.into_iter().map(|(_, column)| column).collect())
+    }
+
+    /// The error for a column that is not there.
+    pub fn missing(&self, name: &str, remedy: &str) -> Error {
+        Error::Input(format!("{}: there is no column `{name}`{remedy}; the columns are: {}", self.name, listed(&self.header)))
+    }
+
+    /// The columns with these names.
+    pub fn require_all<const N: usize>(&self, names: [&str; N]) -> Result<[usize; N]> {
+        let mut columns = [0; N];
+        for (column, name) in columns.iter_mut().zip(names) {
+            *column = self.find(name)?.ok_or_else(|| self.missing(name, ""))?;
+        }
+        Ok(columns)
+    }
+
+    /// The columns other than `known` and a data frame's index.
+    pub fn other_columns(&self, known: &[usize]) -> Vec<usize> {
+        let is_index = |key: &str| ["", "index"].contains(&key) || key.starts_with("unnamed:") || key.starts_with("__index");
+        (0..self.header.len()).filter(|column| !known.contains(column) && !is_index(&self.key(*column))).collect()
+    }
+
+    /// Moves to the next row that is not empty, if there is one.
+    pub fn advance(&mut self) -> Result<bool> {
+        self.source.advance().or_refuse(&self.name)
+    }
+
+    /// The number of the current row.
+    pub fn row(&self) -> u64 {
+        self.source.row()
+    }
+
+    /// An error about a cell of the current row.
+    pub fn fault(&self, column: usize, problem: impl Display) -> Error {
+        Error::Input(format!("{}, row {}, column `{}`: {problem}", self.name, self.row(), self.header[column]))
+    }
+
+    /// Whether the cell has no value.
+    pub fn is_empty(&self, column: usize) -> bool {
+        match self.source.cell(column) {
+            Cell::Empty => true,
+            Cell::Number(value) => value.is_nan(),
+            _ => false,
+        }
+    }
+
+    /// The cell as a finite number.
+    pub fn number(&self, column: usize) -> Result<f64> {
+        let value = match self.source.cell(column) {
+            Cell::Number(value) => value,
+            Cell::Long(value) => value as f64,
+            Cell::Text(text) => self.parse(text).map_err(|problem| self.fault(column, format_args!("`{text}` {problem}")))?,
+            Cell::Empty => return Err(self.fault(column, "the cell is empty; it needs a number")),
+            Cell::Unreadable(problem) => return Err(self.fault(column, problem)),
+        };
+        if !is_usable(value) {
+            return Err(self.fault(column, format_args!("{value:e} is not a finite number within ±1e15; correct it")));
+        }
+        Ok(value)
+    }
+
+    fn parse(&self, text: &str) -> Result<f64, &'static str> {
+        if self.source.allows_decimal_commas()
+            && let Some(mark) = text.bytes().find(|byte| b".,".contains(byte))
+            && text.replace(',', ".").parse::<f64>().is_ok()
+        {
+            return match self.mark.replace(Some(mark)) {
+                Some(earlier) if earlier != mark => {
+                    Err("has another decimal mark than earlier numbers; use one mark, and no thousands separators")
+                }
+                _ => text.replace(',', ".").parse().or(Err("is not a number")),
+            };
+        }
+        text.parse().or_else(|_| match text.to_lowercase().as_str() {
+            "true" => Ok(1.0),
+            "false" => Ok(0.0),
+            other => other
+                .replace('−', "-")
+                .parse()
+                .or(Err("is not a number; write digits alone, with no unit or thousands separator")),
+        })
+    }
+
+    /// The cell as a number from 0 to 1.
+    pub fn probability(&self, column: usize) -> Result<f64> {
+        match self.number(column)? {
+            value if (0.0..=1.0 + 1e-6).contains(&value) => Ok(value),
+            value => Err(self.fault(column, format_args!("{value} is not a probability; it must lie between 0 and 1"))),
+        }
+    }
+
+    /// The cell as a whole number from 0.
+    pub fn whole(&self, column: usize) -> Result<u32> {
+        match self.number(column)? {
+            value if f64::from(value as u32) == value => Ok(value as u32),
+            value => Err(self.fault(column, format_args!("{value} is not a whole number from 0"))),
+        }
+    }
+
+    /// The cell as yes or no. An empty cell is no.
+    pub fn flag(&self, column: usize) -> Result<bool> {
+        match self.source.cell(column) {
+            Cell::Empty | Cell::Text("0") => Ok(false),
+            Cell::Text(text) if ["true", "yes", "y", "t"].iter().any(|word| text.eq_ignore_ascii_case(word)) => Ok(true),
+            Cell::Text(text) if ["false", "no", "n", "f"].iter().any(|word| text.eq_ignore_ascii_case(word)) => Ok(false),
+            _ => match self.number(column) {
+                Ok(value) if value == 0.0 || value == 1.0 => Ok(value == 1.0),
+                _ => Err(self.fault(column, "the cell must be 0, 1, true or false")),
+            },
+        }
+    }
+
+    /// The cell as a label, in which `3.0` is `3`.
+    pub fn label(&self, column: usize) -> Result<Cow<'_, str>> {
+        match self.source.cell(column) {
+            // This is how an LZ4 frame starts in base64.
+            Cell::Text(text) if text.len() > 40 && text.starts_with("BCJNG") => Err(self.fault(column, frame::PICKLED)),
+            Cell::Text(text) if !text.eq_ignore_ascii_case("nan") => Ok(plain_label(without_apostrophe(text))),
+            Cell::Number(value) if value.is_finite() => Ok((value + 0.0).to_string().into()),
+            Cell::Long(value) => Ok(value.to_string().into()),
+            Cell::Empty => Err(self.fault(column, "the cell is empty; it needs a label")),
+            Cell::Unreadable(problem) => Err(self.fault(column, problem)),
+            _ => Err(self.fault(column, "NaN or an infinity is not a label; correct it")),
+        }
+    }
+}
+
+fn plain_label(text: &str) -> Cow<'_, str> {
+    if let Some(word) = ["true", "false"].into_iter().find(|word| text.eq_ignore_ascii_case(word)) {
+        return word.into();
+    }
+    let Some(mark) = text.bytes().position(|byte| b".,".contains(&byte)) else { return text.into() };
+    // `1.10` may name another state than `1.1`, so only whole numbers are shortened.
+    let (whole, fraction) = (&text[..mark], &text[mark + 1..]);
+    match text.replace(',', ".").parse::<f64>() {
+        Ok(_) if fraction.bytes().all(|digit| digit == b'0') && !whole.is_empty() => whole.into(),
+        Ok(value) if fraction.contains(['e', 'E']) => (value + 0.0).to_string().into(),
+        Ok(_) if text.contains(',') => text.replace(',', ".").into(),
+        _ => text.into(),
+    }
+}
+
+/// Numbers labels in order of first appearance.
+#[derive(Default)]
+pub struct Labels(HashMap<Box<str>, u32>);
+
+impl Labels {
+    /// The number of `label`.
+    pub fn add(&mut self, label: &str) -> u32 {
+        let fresh = self.0.len() as u32;
+        self.0.get(label).copied().unwrap_or_else(|| *self.0.entry(label.into()).or_insert(fresh))
+    }
+
+    /// The labels, numbers first and by value, and the place there of each number that [`Labels::add`] gave.
+    pub fn sorted(self) -> (Vec<String>, Vec<u32>) {
+        let keyed = |(label, code): (Box<str>, u32)| (label.parse().unwrap_or(f64::INFINITY), String::from(label), code);
+        let mut labels: Vec<(f64, String, u32)> = self.0.into_iter().map(keyed).collect();
+        labels.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then_with(|| a.1.cmp(&b.1)));
+        let mut rank = vec![0; labels.len()];
+        labels.iter().zip(0..).for_each(|(label, place)| rank[label.2 as usize] = place);
+        (labels.into_iter().map(|label| label.1).collect(), rank)
+    }
+}
+
+/// Warns of two labels that differ only in letter case, which is more often a slip than a design.
+pub fn warn_of_twins(source: &str, labels: &[String]) {
+    let mut seen = HashMap::default();
+    for label in labels.iter().filter(|label| label.chars().any(char::is_alphabetic)) {
+        if let Some(twin) = seen.insert(label.to_lowercase(), label) {
+            return tracing::warn!("{source}: `{twin}` and `{label}` differ only in letter case, and count as two labels");
+        }
+    }
+}

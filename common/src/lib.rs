@@ -1,0 +1,13 @@
+//! What fitgrad's actors and learner both speak: spaces, episodes, policies, tabular models and their files.
+
+pub mod episodes;
+pub mod error;
+pub mod files;
+pub mod log;
+pub mod model;
+pub mod policy;
+pub mod random;
+pub mod spaces;
+pub mod work;
+
+pub use error::{Error, Result};

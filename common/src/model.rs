@@ -1,0 +1,219 @@
+//! Tabular models: known ones from rules or files, and those that a learner fits.
+
+use crate::episodes::DONE;
+use crate::files::rows::{Labels, Sheet, warn_of_twins};
+use crate::spaces::{MOST_PAIRS, Signal, Spaces, Spec, Table};
+use crate::{Error, Result, refuse};
+use fitgrad_numerics::vector::{extent, normalise};
+use serde::{Deserialize, Serialize};
+use std::{ops::Range, path::Path, sync::Arc};
+
+/// How far from 1 the probabilities of a hand-typed distribution may sum.
+pub const SUM_TOLERANCE: f64 = 1.1e-3;
+
+/// A Markov decision process. An *entry* is one way that a pair can turn out.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Model {
+    /// The states and their actions.
+    pub table: Arc<Table>,
+    /// The probability of starting in each state.
+    pub start: Vec<f64>,
+    /// Where each pair's entries start, and where the last pair's end.
+    pub offsets: Vec<u32>,
+    /// The next state of each entry, or [`DONE`].
+    pub next: Vec<u32>,
+    /// The probability of each entry.
+    pub probability: Vec<f64>,
+    /// The signals of each entry, in rows.
+    pub signals: Vec<f64>,
+    /// The names of the signals, `reward` first.
+    pub names: Vec<String>,
+    /// The step at which rollouts are cut short.
+    pub time_limit: Option<u32>,
+}
+
+impl Model {
+    /// The entries of `pair`.
+    #[inline]
+    pub fn entries(&self, pair: usize) -> Range<usize> {
+        self.offsets[pair] as usize..self.offsets[pair + 1] as usize
+    }
+
+    /// The signals of `entry`.
+    #[inline]
+    pub fn signals_of(&self, entry: usize) -> &[f64] {
+        &self.signals[entry * self.names.len()..][..self.names.len()]
+    }
+
+    /// What the model declares to a learner: no probabilities.
+    pub fn spec(&self) -> Spec {
+        let range = |j| extent(self.signals.iter().skip(j).step_by(self.names.len()).copied());
+        let signals = self.names.iter().enumerate().map(|(j, name)| Signal { name: name.clone(), range: Some(range(j)) });
+        Spec { spaces: Spaces::Table(self.table.clone()), signals: signals.collect(), time_limit: self.time_limit }
+    }
+
+    /// A state that episodes can reach, and from which none can end.
+    pub fn endless_state(&self) -> Option<usize> {
+        let states = self.start.len();
+        let (mut forward, mut backward) = (vec![Vec::new(); states], vec![Vec::new(); states]);
+        let mut ending = vec![false; states];
+        for (pair, &(state, _)) in self.table.pairs.iter().enumerate() {
+            for entry in self.entries(pair) {
+                match self.next[entry] {
+                    DONE => ending[state as usize] = true,
+                    next => {
+                        forward[state as usize].push(next);
+                        backward[next as usize].push(state);
+                    }
+                }
+            }
+        }
+        let closure = |mut marked: Vec<bool>, edges: &[Vec<u32>]| {
+            let mut open: Vec<u32> = (0..states as u32).filter(|&state| marked[state as usize]).collect();
+            while let Some(state) = open.pop() {
+                open.extend(edges[state as usize].iter().filter(|&&next| !std::mem::replace(&mut marked[next as usize], true)));
+            }
+            marked
+        };
+        let (reached, ends) = (closure(self.start.iter().map(|&p| p > 0.0).collect(), &forward), closure(ending, &backward));
+        (0..states).find(|&state| reached[state] && !ends[state])
+    }
+
+    /// Reads a model file.
+    pub fn read(path: &Path) -> Result<Self> {
+        let mut sheet = Sheet::open(path, &["state", "action", "next_state"])?;
+        let roles = ["state", "action", "next_state", "probability", "terminated", "reward"];
+        let [state, action, next, probability, terminated, reward] = sheet.require_all(roles)?;
+        let mut signals = vec![reward];
+        signals.extend(sheet.other_columns(&[state, action, next, probability, terminated, reward]));
+        let mut builder = Builder::new(path.display().to_string(), signals.iter().map(|&column| sheet.key(column)).collect());
+        // A further column that holds no number at all is a column of notes.
+        let (mut values, mut faults) = (vec![0.0; signals.len()], vec![None; signals.len()]);
+        let mut numeric = vec![false; signals.len()];
+        while sheet.advance()? {
+            let chance = sheet.probability(probability)?;
+            if sheet.is_empty(state) && sheet.is_empty(action) {
+                builder.start(&sheet.label(next)?, chance, sheet.row());
+                continue;
+            }
+            for (j, &column) in signals.iter().enumerate() {
+                match sheet.number(column) {
+                    Ok(value) => (values[j], numeric[j]) = (value, true),
+                    Err(fault) if j == 0 => return Err(fault),
+                    Err(fault) => _ = faults[j].get_or_insert(fault),
+                }
+            }
+            let next = if sheet.flag(terminated)? { None } else { Some(sheet.label(next)?) };
+            builder.transition(&sheet.label(state)?, &sheet.label(action)?, next.as_deref(), chance, &values, sheet.row());
+        }
+        if let Some(fault) = faults.into_iter().zip(&numeric).find_map(|(fault, &numeric)| fault.filter(|_| numeric)) {
+            return Err(fault);
+        }
+        for (name, _) in builder.names.iter().zip(&numeric).skip(1).filter(|(_, numeric)| !**numeric && !builder.lines.is_empty())
+        {
+            tracing::warn!("{}: column `{name}` holds no plain number, so it is not a signal", path.display());
+        }
+        let mut kept = numeric.iter().cycle();
+        builder.signals.retain(|_| kept.next() == Some(&true));
+        builder.names = builder.names.into_iter().zip(numeric).filter_map(|(name, numeric)| numeric.then_some(name)).collect();
+        builder.finish()
+    }
+}
+
+struct Line {
+    state: u32,
+    action: u32,
+    next: u32,
+    row: u32,
+    probability: f64,
+}
+
+/// Collects a model's transitions in any order, and checks them.
+#[derive(Default)]
+pub struct Builder {
+    source: String,
+    names: Vec<String>,
+    states: Labels,
+    actions: Labels,
+    starts: Vec<Line>,
+    lines: Vec<Line>,
+    signals: Vec<f64>,
+}
+
+impl Builder {
+    /// A model with the signals `names`. Messages call it `source`.
+    pub fn new(source: String, names: Vec<String>) -> Self {
+        Self { source, names, ..Self::default() }
+    }
+
+    /// Adds to the probability of starting in `state`.
+    pub fn start(&mut self, state: &str, probability: f64, row: u64) {
+        if probability > 0.0 {
+            self.starts.push(Line { state: 0, action: 0, next: self.states.add(state), row: row as u32, probability });
+        }
+    }
+
+    /// Adds a transition. Without a next state it terminates.
+    pub fn transition(&mut self, state: &str, action: &str, next: Option<&str>, probability: f64, signals: &[f64], row: u64) {
+        let (state, action) = (self.states.add(state), self.actions.add(action));
+        let next = next.filter(|_| probability > 0.0).map_or(DONE, |next| self.states.add(next));
+        self.lines.push(Line { state, action, next, row: row as u32, probability });
+        self.signals.extend(signals);
+    }
+
+    /// The model, with states and actions in the natural order of their labels.
+    pub fn finish(mut self) -> Result<Model> {
+        let source = &self.source;
+        let ((states, state_rank), (actions, action_rank)) = (self.states.sorted(), self.actions.sorted());
+        warn_of_twins(source, &states);
+        warn_of_twins(source, &actions);
+        for line in self.lines.iter_mut().chain(&mut self.starts).filter(|line| line.next != DONE) {
+            line.next = state_rank[line.next as usize];
+        }
+        let pair_of = |line: &Line| (state_rank[line.state as usize], action_rank[line.action as usize]);
+        let mut order: Vec<usize> = (0..self.lines.len()).collect();
+        order.sort_by_key(|&i| (pair_of(&self.lines[i]), self.lines[i].next));
+        let mut model = Model { start: vec![0.0; states.len()], offsets: vec![0], ..Model::default() };
+        let mut pairs = Vec::new();
+        for group in order.chunk_by(|&a, &b| pair_of(&self.lines[a]) == pair_of(&self.lines[b])) {
+            let pair = pair_of(&self.lines[group[0]]);
+            let total: f64 = group.iter().map(|&i| self.lines[i].probability).sum();
+            if (total - 1.0).abs() > SUM_TOLERANCE {
+                let (state, action) = (&states[pair.0 as usize], &actions[pair.1 as usize]);
+                let row = group.iter().map(|&i| self.lines[i].row).min().unwrap_or(0);
+                refuse!(
+                    "{source}, row {row}: the probabilities of action `{action}` in state `{state}` sum to {total:.6}; \
+                     make them sum to 1"
+                );
+            }
+            for &i in group.iter().filter(|&&i| self.lines[i].probability > 0.0) {
+                model.next.push(self.lines[i].next);
+                model.probability.push(self.lines[i].probability / total);
+                model.signals.extend(&self.signals[i * self.names.len()..][..self.names.len()]);
+            }
+            pairs.push(pair);
+            model.offsets.push(model.next.len() as u32);
+        }
+        if !(1..=MOST_PAIRS).contains(&pairs.len()) {
+            refuse!("{source} has {} state-action pairs; a model needs 1 to {MOST_PAIRS}", pairs.len());
+        }
+        let table = Table::new(states, actions, pairs);
+        let stranded = |line: &&Line| line.next != DONE && table.pairs_of(line.next as usize).is_empty();
+        if let Some(line) = self.starts.iter().chain(&self.lines).find(stranded) {
+            return Err(Error::Input(format!(
+                "{source}, row {}: the next state `{}` has no rows; give it actions, or set `terminated` to 1 on this row",
+                line.row, table.states[line.next as usize]
+            )));
+        }
+        self.starts.iter().for_each(|line| model.start[line.next as usize] += line.probability);
+        let total: f64 = model.start.iter().sum();
+        if (total - 1.0).abs() > SUM_TOLERANCE {
+            let row = self.starts.first().map_or(String::new(), |line| format!(", row {}", line.row));
+            refuse!(
+                "{source}{row}: the start probabilities sum to {total:.6}; rows with an empty state and action must sum to 1"
+            );
+        }
+        normalise(&mut model.start);
+        Ok(Model { table: Arc::new(table), names: self.names, ..model })
+    }
+}

@@ -1,0 +1,79 @@
+//! Policies: tables and small networks.
+
+mod file;
+mod gaussian;
+pub mod network;
+pub mod scaling;
+pub mod tabular;
+
+pub use gaussian::{GAUSS_HERMITE, moments};
+pub use network::Network;
+pub use tabular::Tabular;
+
+use crate::spaces::Spaces;
+use crate::{Result, refuse};
+use serde::{Deserialize, Serialize};
+
+/// A rule for choosing actions.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Policy {
+    /// A probability for each state and action.
+    Tabular(Tabular),
+    /// A linear or neural policy over vectors.
+    Network(Network),
+}
+
+impl Policy {
+    /// The policy that acts at random: uniformly, or by a unit Gaussian over continuous actions.
+    pub fn uniform(spaces: &Spaces) -> Self {
+        match spaces {
+            Spaces::Table(table) => Self::Tabular(Tabular::uniform(table.clone(), 1)),
+            Spaces::Vector(spaces) => Self::Network(Network::new(spaces.clone(), &[], 0)),
+        }
+    }
+
+    /// The states and actions that the policy is for.
+    pub fn spaces(&self) -> Spaces {
+        match self {
+            Self::Tabular(policy) => Spaces::Table(policy.table.clone()),
+            Self::Network(policy) => Spaces::Vector(policy.spaces.clone()),
+        }
+    }
+
+    /// The same policy for an environment's `spaces`. Tables are matched by label.
+    pub fn adapt(self, spaces: &Spaces) -> Result<Self> {
+        match (self, spaces) {
+            (Self::Tabular(policy), Spaces::Table(table)) => policy.adapt(table).map(Self::Tabular),
+            (Self::Network(mut policy), Spaces::Vector(spaces)) => {
+                let shape = |spaces: &crate::spaces::VectorSpaces| {
+                    format!("{} inputs from {} numbers, and {:?}", spaces.inputs(), spaces.axes.len(), spaces.actions)
+                };
+                if shape(&policy.spaces) != shape(spaces) {
+                    refuse!("the policy has {}; the environment has {}", shape(&policy.spaces), shape(spaces));
+                }
+                policy.spaces = spaces.clone();
+                Ok(Self::Network(policy))
+            }
+            (Self::Tabular(_), _) => refuse!("the policy is a table, but the observations are vectors"),
+            (Self::Network(_), _) => refuse!("the policy is a network, but the states are labels"),
+        }
+    }
+
+    /// The number of parameters.
+    pub fn parameter_count(&self) -> usize {
+        match self {
+            Self::Tabular(policy) => policy.probabilities.len(),
+            Self::Network(policy) => policy.parameters.len(),
+        }
+    }
+
+    /// Whether every parameter is a finite number.
+    pub fn is_finite(&self) -> bool {
+        match self {
+            Self::Tabular(policy) => policy.probabilities.iter().all(|p| p.is_finite()),
+            Self::Network(policy) => {
+                policy.parameters.iter().chain(&policy.scaling.shift).chain(&policy.scaling.scale).all(|x| x.is_finite())
+            }
+        }
+    }
+}

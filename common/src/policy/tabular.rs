@@ -1,0 +1,154 @@
+//! Tabular policies and their CSV files.
+
+use crate::error::{Context, listed};
+use crate::files::rows::{Labels, Sheet};
+use crate::files::{atomic, text_cell};
+use crate::model::SUM_TOLERANCE;
+use crate::spaces::{MOST_PAIRS, Table, positions};
+use crate::{Result, refuse};
+use fitgrad_numerics::vector::normalise;
+use serde::{Deserialize, Serialize};
+use std::{ops::Range, path::Path, sync::Arc};
+
+/// A probability for each pair. Its parameters are softmax logits, one for each probability.
+///
+/// A *timed* policy has a layer of probabilities for each step, and keeps to its last layer after that.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tabular {
+    /// The states and their actions.
+    pub table: Arc<Table>,
+    /// The probability of each pair, layer after layer.
+    pub probabilities: Vec<f64>,
+}
+
+/// The position of the first of the greatest probabilities.
+pub fn likeliest(probabilities: &[f64]) -> usize {
+    (0..probabilities.len()).fold(0, |best, i| if probabilities[i] > probabilities[best] { i } else { best })
+}
+
+impl Tabular {
+    /// The policy that takes each offered action equally often.
+    pub fn uniform(table: Arc<Table>, layers: usize) -> Self {
+        Self::from_weights(table.clone(), vec![1.0; table.pairs.len() * layers])
+    }
+
+    /// The policy that is proportional to `weights`, and uniform in a state whose weights are zero.
+    pub fn from_weights(table: Arc<Table>, mut weights: Vec<f64>) -> Self {
+        for layer in weights.chunks_exact_mut(table.pairs.len()) {
+            table.rows().for_each(|row| normalise(&mut layer[row]));
+        }
+        Self { table, probabilities: weights }
+    }
+
+    /// The number of layers, which is 1 for a stationary policy.
+    pub fn layers(&self) -> usize {
+        self.probabilities.len() / self.table.pairs.len()
+    }
+
+    /// The probabilities at `step`.
+    pub fn at(&self, step: usize) -> &[f64] {
+        &self.probabilities[step.min(self.layers() - 1) * self.table.pairs.len()..][..self.table.pairs.len()]
+    }
+
+    /// Where each distribution lies in the probabilities: each state of each layer.
+    pub fn rows(&self) -> impl Iterator<Item = Range<usize>> + '_ {
+        let layer = |first: usize| self.table.rows().map(move |row| first + row.start..first + row.end);
+        (0..self.probabilities.len()).step_by(self.table.pairs.len()).flat_map(layer)
+    }
+
+    /// The policy that always takes the likeliest action.
+    pub fn greedy(&self) -> Self {
+        let mut probabilities = vec![0.0; self.probabilities.len()];
+        self.rows().for_each(|row| probabilities[row.start + likeliest(&self.probabilities[row])] = 1.0);
+        Self { table: self.table.clone(), probabilities }
+    }
+
+    /// The pair of `table` that has the same labels as each of this policy's pairs.
+    pub fn pairs_in(&self, table: &Table) -> Vec<Option<u32>> {
+        let (states, actions) = (positions(&table.states), positions(&table.actions));
+        let find = |(state, action)| table.pair(*states.get(state)?, *actions.get(action)?);
+        (0..self.table.pairs.len()).map(|pair| find(self.table.labels(pair))).collect()
+    }
+
+    /// The same policy over `table`. It acts uniformly in states that it does not list, as one learned from a log must.
+    pub fn adapt(&self, table: &Arc<Table>) -> Result<Self> {
+        let (known, mut weights) = (positions(&table.states), vec![0.0; table.pairs.len() * self.layers()]);
+        for (pair, place) in self.pairs_in(table).into_iter().enumerate() {
+            for layer in 0..self.layers() {
+                let probability = self.at(layer)[pair];
+                if let Some(place) = place {
+                    weights[layer * table.pairs.len() + place as usize] = probability;
+                } else if probability > 0.0 && known.contains_key(self.table.labels(pair).0) {
+                    refuse!("the policy takes {}, which is not offered there", self.table.describe(pair));
+                }
+            }
+        }
+        let missing = table.states.iter().zip(table.state_sums(&weights)).filter(|(_, total)| *total == 0.0);
+        let missing = listed(missing.map(|(state, _)| format!("`{state}`")));
+        if !missing.is_empty() {
+            if let Some(stranger) = self.table.states.iter().find(|state| !known.contains_key(state.as_str())) {
+                refuse!("the policy is for other states: it has `{stranger}`, and no rows for {missing}");
+            }
+            tracing::warn!("the policy has no rows for these states, and acts uniformly there: {missing}");
+        }
+        Ok(Self::from_weights(table.clone(), weights))
+    }
+
+    /// Reads a policy file. Also returns where each of its rows lies in the probabilities.
+    pub fn read_csv(path: &Path) -> Result<(Self, Vec<usize>)> {
+        let mut sheet = Sheet::open(path, &["state", "action", "probability"])?;
+        let ([state, action, probability], step) = (sheet.require_all(["state", "action", "probability"])?, sheet.find("step")?);
+        let (mut states, mut actions, mut lines) = (Labels::default(), Labels::default(), Vec::new());
+        while sheet.advance()? {
+            let layer = step.map_or(Ok(0), |step| sheet.whole(step))? as usize;
+            let pair = (states.add(&sheet.label(state)?), actions.add(&sheet.label(action)?));
+            lines.push((pair, layer, sheet.probability(probability)?, sheet.row()));
+        }
+        let ((states, state_rank), (actions, action_rank)) = (states.sorted(), actions.sorted());
+        lines.iter_mut().for_each(|(pair, ..)| *pair = (state_rank[pair.0 as usize], action_rank[pair.1 as usize]));
+        let mut pairs: Vec<(u32, u32)> = lines.iter().map(|line| line.0).collect();
+        pairs.sort_unstable();
+        pairs.dedup();
+        let (file, size) = (path.display(), lines.iter().map(|line| (line.1 + 1) * pairs.len()).max().unwrap_or(0));
+        if !(1..=MOST_PAIRS).contains(&size) {
+            refuse!("{file} has {size} probabilities over all its steps; a policy needs 1 to {MOST_PAIRS}");
+        }
+        let mut policy = Self { table: Arc::new(Table::new(states, actions, pairs)), probabilities: vec![0.0; size] };
+        let (table, mut row_of, mut places) = (policy.table.clone(), vec![0; size], Vec::new());
+        for (pair, layer, probability, row) in lines {
+            let pair = table.pairs.partition_point(|&other| other < pair);
+            let place = layer * table.pairs.len() + pair;
+            if row_of[place] != 0 {
+                refuse!("{file}, row {row}: {} is also on row {}; keep one of them", table.describe(pair), row_of[place]);
+            }
+            (policy.probabilities[place], row_of[place]) = (probability, row);
+            places.push(place);
+        }
+        for row in policy.rows() {
+            let total: f64 = policy.probabilities[row.clone()].iter().sum();
+            if (total - 1.0).abs() > SUM_TOLERANCE {
+                let (state, line) = (table.labels(row.start % table.pairs.len()).0, row_of[row.start]);
+                refuse!("{file}, row {line}: the probabilities in state `{state}` sum to {total:.6}; make them sum to 1");
+            }
+        }
+        Ok((Self::from_weights(table, policy.probabilities), places))
+    }
+
+    /// Writes a policy file, with a `step` column if the policy is timed.
+    pub fn write_csv(&self, path: &Path) -> Result<()> {
+        let columns = if self.layers() > 1 { 4 } else { 3 };
+        atomic(path, |file| {
+            let mut writer = csv::Writer::from_writer(file);
+            writer.write_record(&["state", "action", "probability", "step"][..columns])?;
+            for (place, probability) in self.probabilities.iter().enumerate() {
+                let (state, action) = self.table.labels(place % self.table.pairs.len());
+                let step = place / self.table.pairs.len();
+                writer.write_record(
+                    &[&*text_cell(state), &*text_cell(action), &format!("{probability:?}"), &step.to_string()][..columns],
+                )?;
+            }
+            writer.flush()
+        })
+        .or_fail(path.display())
+    }
+}

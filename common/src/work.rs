@@ -1,0 +1,42 @@
+//! What a learner asks of its actors.
+
+use crate::model::Model;
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+
+/// How to make an environment. Actors learn this from the learner, so they need no files.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Recipe {
+    /// A built-in control task, by name.
+    Control(String),
+    /// A tabular model.
+    Model(Arc<Model>),
+    /// An environment that the Python package runs.
+    Hosted(Hosted),
+}
+
+/// A Python environment.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Hosted {
+    /// A Gymnasium id, perhaps after `module:`.
+    pub id: String,
+    /// Keyword arguments, each `name=value`.
+    pub arguments: Vec<String>,
+    /// The signals to take from `info`, after the reward.
+    pub signals: Vec<String>,
+    /// A pickled function that makes the environment, in place of the id.
+    pub factory: Vec<u8>,
+    /// Whether finite spaces are given as vectors too.
+    pub as_vectors: bool,
+}
+
+/// A run of episodes to roll out. An episode depends only on the seed, its number, the policy and the cut.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Order {
+    /// The number of the first episode.
+    pub first: u64,
+    /// How many episodes.
+    pub count: u32,
+    /// The step at which each is cut short.
+    pub cut: u32,
+}

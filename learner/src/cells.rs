@@ -1,0 +1,162 @@
+//! The cells over which occupancies are measured: a table's own pairs, or a grid over vectors.
+
+use crate::objective::Objective;
+use crate::utility::Layout;
+use fitgrad_common::episodes::{Episodes, Steps, spans};
+use fitgrad_common::spaces::{Actions, Axis, Spaces, Spec, Table, VectorSpaces, unit_scale};
+use fitgrad_common::{Result, refuse};
+use std::sync::Arc;
+
+/// By default, a grid has about this many cells of observations.
+const DEFAULT_CELLS: f64 = 1500.0;
+const MOST_GRID_PAIRS: f64 = 2e6;
+/// Each component of a continuous action is cut into this many bins.
+const ACTION_BINS: usize = 3;
+
+/// Maps steps to the places of an occupancy.
+#[derive(Clone)]
+pub struct Cells {
+    /// The places.
+    pub layout: Layout,
+    /// The vector spaces, with the number of bins along each axis, if there is a grid.
+    grid: Option<(VectorSpaces, Vec<usize>)>,
+}
+
+/// The bin of `value`. An unbounded axis is squashed by the arctangent.
+fn bin(axis: Axis, bins: usize, value: f32) -> usize {
+    let share = match axis {
+        Axis::Whole(start, _) => return ((value - start as f32) as usize).min(bins - 1),
+        Axis::Real(None) => 0.5 + f64::from(value).atan() / std::f64::consts::PI,
+        Axis::Real(bounds) => 0.5 + 0.5 * (f64::from(value) - unit_scale(bounds).0) / unit_scale(bounds).1,
+    };
+    ((share * bins as f64) as usize).min(bins - 1)
+}
+
+impl Cells {
+    /// The pairs of a table. Vector spaces get no pairs, which serves utilities of signals alone.
+    pub fn new(spec: &Spec, objective: Objective) -> Self {
+        let table = if let Spaces::Table(table) = &spec.spaces { table.clone() } else { Arc::default() };
+        Self { layout: Layout { table, signals: spec.signals.len(), total: objective.total() }, grid: None }
+    }
+
+    /// Lays a grid over `spaces`, with `bins` along each real axis. Its cells are numbered with the last axis fastest.
+    pub fn with_grid(self, spaces: &VectorSpaces, bins: Option<usize>) -> Result<Self> {
+        let real = spaces.axes.iter().filter(|axis| matches!(axis, Axis::Real(_))).count();
+        let bins = bins.unwrap_or((DEFAULT_CELLS.powf(1.0 / real as f64) as usize).clamp(2, 20));
+        let counts: Vec<usize> =
+            spaces.axes.iter().map(|axis| if let Axis::Whole(_, count) = axis { *count as usize } else { bins }).collect();
+        let actions = match &spaces.actions {
+            Actions::Discrete(labels) => labels.len() as f64,
+            Actions::Box(bounds) => (ACTION_BINS as f64).powi(bounds.len() as i32),
+        };
+        let states: f64 = counts.iter().map(|&count| count as f64).product();
+        if !(1.0..=MOST_GRID_PAIRS).contains(&(states * actions)) {
+            refuse!("{bins} bins along each axis make {:e} cells with the actions; --bins must give 1 to 2e6", states * actions);
+        }
+        let numbers = |count: f64| (0..count as usize).map(|number| number.to_string()).collect();
+        let labels = if let Actions::Discrete(labels) = &spaces.actions { labels.clone() } else { numbers(actions) };
+        let table = Table { grid_columns: (counts.len() == 2).then(|| counts[1] as u32), ..Table::full(numbers(states), labels) };
+        Ok(Self { layout: Layout { table: Arc::new(table), ..self.layout }, grid: Some((spaces.clone(), counts)) })
+    }
+
+    /// The same pairs, for episodes whose one observation is the number of the state.
+    pub(crate) fn of_numbered_states(self, spaces: &VectorSpaces) -> Self {
+        Self { grid: Some((spaces.clone(), vec![self.layout.table.states.len()])), ..self }
+    }
+
+    /// Features of a grid's cells for `coverage`: 1, and the first two Legendre polynomials along each axis.
+    pub fn grid_features(&self) -> Option<Vec<Vec<f64>>> {
+        let (_, counts) = self.grid.as_ref()?;
+        let features = |mut cell: usize| {
+            let mut row = vec![1.0];
+            for &count in counts.iter().rev() {
+                let x = (2 * (cell % count) + 1) as f64 / count as f64 - 1.0;
+                row.extend([3f64.sqrt() * x, 5f64.sqrt() * (1.5 * x * x - 0.5)].iter().take(count - 1));
+                cell /= count;
+            }
+            row
+        };
+        Some((0..self.layout.table.states.len()).map(features).collect())
+    }
+
+    /// The pair of each step. Without pairs it is a number past their end.
+    pub fn of(&self, episodes: &Episodes) -> Vec<u32> {
+        match (&episodes.steps, &self.grid) {
+            (Steps::Table(steps), _) => steps.outcomes.iter().map(|&outcome| steps.pair[outcome as usize]).collect(),
+            (Steps::Vector(steps), None) => vec![u32::MAX; steps.probabilities.len()],
+            (Steps::Vector(steps), Some((spaces, counts))) => {
+                let pair = |episode: usize, step: usize| {
+                    let observation = &steps.observations[(step + episode) * counts.len()..];
+                    let state =
+                        (0..counts.len()).fold(0, |cell, j| cell * counts[j] + bin(spaces.axes[j], counts[j], observation[j]));
+                    let action = &steps.actions[step * spaces.actions.width()..];
+                    let action = match &spaces.actions {
+                        Actions::Discrete(_) => action[0] as usize,
+                        Actions::Box(bounds) => bounds
+                            .iter()
+                            .zip(action)
+                            .fold(0, |cell, (&bounds, &x)| cell * ACTION_BINS + bin(Axis::Real(bounds), ACTION_BINS, x)),
+                    };
+                    self.layout.table.pair(state as u32, action as u32).unwrap_or(u32::MAX)
+                };
+                spans(&episodes.lengths)
+                    .enumerate()
+                    .flat_map(|(episode, span)| span.map(move |step| pair(episode, step)))
+                    .collect()
+            }
+        }
+    }
+
+    /// What `shadow_reward` pays for each step.
+    pub fn pay(&self, episodes: &Episodes, shadow_reward: &[f64]) -> Vec<f64> {
+        match &episodes.steps {
+            Steps::Table(steps) => {
+                let pay: Vec<f64> =
+                    (0..steps.pair.len()).map(|i| self.layout.pay(shadow_reward, steps.pair[i], steps.signals_of(i))).collect();
+                steps.outcomes.iter().map(|&outcome| pay[outcome as usize]).collect()
+            }
+            Steps::Vector(steps) => {
+                let signals = steps.signals.chunks_exact(self.layout.signals);
+                self.of(episodes)
+                    .iter()
+                    .zip(signals)
+                    .map(|(&pair, signals)| self.layout.pay(shadow_reward, pair, signals))
+                    .collect()
+            }
+        }
+    }
+
+    /// The occupancy in which each step has the given weight.
+    pub fn measure(&self, episodes: &Episodes, weights: &[f64]) -> Vec<f64> {
+        let mut occupancy = self.layout.zeros();
+        match &episodes.steps {
+            Steps::Table(steps) => {
+                let mut sums = vec![0.0; steps.pair.len()];
+                steps.outcomes.iter().zip(weights).for_each(|(&outcome, weight)| sums[outcome as usize] += weight);
+                sums.iter()
+                    .enumerate()
+                    .for_each(|(i, &sum)| self.layout.visit(&mut occupancy, sum, steps.pair[i], steps.signals_of(i)));
+            }
+            Steps::Vector(steps) => {
+                for ((&pair, signals), &weight) in
+                    self.of(episodes).iter().zip(steps.signals.chunks_exact(self.layout.signals)).zip(weights)
+                {
+                    self.layout.visit(&mut occupancy, weight, pair, signals);
+                }
+            }
+        }
+        occupancy
+    }
+
+    /// The discounted mass that demonstrations put on each pair, and then on `done`.
+    pub fn demonstrated(&self, episodes: &Episodes, objective: Objective) -> Vec<f64> {
+        let (weights, mut masses) = (
+            episodes.lengths.iter().flat_map(|&length| objective.weights().take(length as usize)),
+            vec![0.0; self.layout.pairs()],
+        );
+        self.of(episodes).into_iter().zip(weights).for_each(|(pair, weight)| masses[pair as usize] += weight);
+        let ended = spans(&episodes.lengths).enumerate().filter(|(episode, span)| episodes.terminated(*episode, span));
+        masses.push(ended.map(|(_, span)| objective.remaining(span.len())).sum());
+        masses
+    }
+}

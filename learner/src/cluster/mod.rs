@@ -1,0 +1,7 @@
+//! The learner among its actors: work orders, the gRPC server, metrics and checkpoints.
+
+pub mod checkpoint;
+pub mod dispatch;
+pub mod fleet;
+pub mod metrics;
+mod server;

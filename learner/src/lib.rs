@@ -1,0 +1,19 @@
+//! The learning side of fitgrad.
+//!
+//! Episodes become statistics, those an occupancy λ, that a shadow reward z = ∇F(λ), and that a gradient.
+//! [`training::Training`] is the synchronous core, which knows no sockets; [`cluster`] feeds it from actors.
+//! [`estimate`] and [`offline`] work from a log alone.
+
+pub mod cells;
+pub mod cluster;
+pub mod estimate;
+pub mod objective;
+pub mod offline;
+pub mod on_policy;
+pub mod optimizer;
+pub mod problem;
+pub mod progress;
+pub mod tabular;
+pub mod training;
+pub mod utility;
+pub mod vector;

@@ -1,0 +1,103 @@
+//! Improving a policy from a log alone.
+//!
+//! The log is cut in two. A policy is learned from each half, pessimistically, and its gain over the logged behaviour is
+//! measured on the other half, so that the figure is not inflated by the optimisation. Only if that gain stands out is
+//! a policy learned from the whole log; otherwise the logged behaviour is the answer.
+
+use crate::problem::Problem;
+use crate::utility::Utility;
+use crate::{tabular, vector};
+use fitgrad_common::episodes::Episodes;
+use fitgrad_common::policy::Policy;
+use fitgrad_common::random::{Purpose, stream};
+use fitgrad_common::spaces::Spaces;
+use fitgrad_common::{Result, refuse};
+use fitgrad_numerics::vector::{quantile, shifted};
+use rand::seq::SliceRandom;
+
+/// A table is cheap to learn, so its log is cut in this many ways, which evens out the luck of the cut.
+const SPLITS: u64 = 4;
+
+/// A policy learned from one half of a log, judged on the other.
+pub(crate) struct Trial {
+    /// The occupancy of the logged behaviour.
+    pub behaviour: Vec<f64>,
+    /// The occupancy of the policy.
+    pub candidate: Vec<f64>,
+    /// The standard error of the gain in utility.
+    pub error: f64,
+    /// The standard error of the policy's utility.
+    pub utility_error: f64,
+}
+
+/// The result of training on a log.
+pub struct Improvement {
+    /// The policy to write.
+    pub policy: Policy,
+    /// Whether it differs from the logged behaviour.
+    pub moved: bool,
+    /// The utility of the logged behaviour.
+    pub behaviour: f64,
+    /// The policy's utility on held-out episodes, and its standard error.
+    pub utility: (f64, f64),
+    /// The held-out gain of the policies that were tried, and its standard error.
+    pub gain: (f64, f64),
+    /// The held-out occupancy of the policy.
+    pub occupancy: Vec<f64>,
+    /// Why the policy does not meet the limits, if it does not.
+    pub breach: Option<String>,
+}
+
+/// Learns from `episodes`. `caution` is the number of standard errors by which each value, and the gain, is marked down; at zero the
+/// policy is the fitted model's optimum. `check` is called between stages, and can end the work.
+pub fn improve(problem: &Problem, episodes: &Episodes, caution: f64, check: &dyn Fn() -> Result<()>) -> Result<Improvement> {
+    if episodes.lengths.len() < 2 {
+        refuse!("the log has one episode, and training needs a second to test on; cut it into several, each marked `truncated`");
+    }
+    if problem.is_tabular() {
+        tabular::exact::check_size(problem.cells.layout.pairs(), problem.objective)?;
+    } else if matches!(problem.spec.spaces, Spaces::Table(_)) {
+        refuse!("the log's states are labels, so its policy is a table; leave out --policy");
+    }
+    let (mut trials, goal) = (Vec::new(), &problem.goal);
+    for split in 0..if problem.is_tabular() { SPLITS } else { 1 } {
+        let mut first: Vec<bool> = (0..episodes.lengths.len()).map(|episode| episode % 2 == 0).collect();
+        first.shuffle(&mut stream(problem.settings.seed, Purpose::Resample, u64::MAX - split));
+        let [a, b] = [true, false].map(|which| episodes.select(|episode| first[episode] == which));
+        for (training, test) in [(&a, &b), (&b, &a)] {
+            check()?;
+            trials.push(match problem.is_tabular() {
+                true => tabular::offline::trial(problem, training, test, caution),
+                false => vector::offline::trial(problem, training, test, caution)?,
+            });
+        }
+    }
+
+    let share = 1.0 / trials.len() as f64;
+    let mean =
+        |of: fn(&Trial) -> &[f64]| trials.iter().fold(problem.cells.layout.zeros(), |sum, trial| shifted(&sum, share, of(trial)));
+    let (behaviour, candidate) = (mean(|trial| &trial.behaviour), mean(|trial| &trial.candidate));
+    // Each half trains the policy that the other tests, so their errors are neither independent (0.71) nor the same (1).
+    let joint = |of: fn(&Trial) -> f64| 0.85 * quantile(&trials.iter().map(of).collect::<Vec<_>>(), 0.5);
+    let gain = (goal.value(&candidate) - goal.value(&behaviour), joint(|trial| trial.error));
+    let breaks = |occupancy: &[f64]| goal.limits.iter().find(|limit| occupancy[limit.place] > limit.value + 1e-9);
+    let moved = caution == 0.0 || breaks(&behaviour).is_some() || gain.0 > caution * gain.1 && breaks(&candidate).is_none();
+    check()?;
+    let caution = moved.then_some(caution);
+    let policy = if problem.is_tabular() {
+        Policy::Tabular(tabular::offline::learn(problem, episodes, caution))
+    } else {
+        Policy::Network(vector::offline::learn(problem, episodes, caution)?)
+    };
+    let behaviour_value = goal.value(&behaviour);
+    let occupancy = if moved { candidate } else { behaviour };
+    let breach = breaks(&occupancy).map(|limit| {
+        let total = occupancy[limit.place];
+        format!(
+            "the log supports no policy that meets the limit {}={}: the least `{0}` that it supports is {total:.6}",
+            limit.name, limit.value
+        )
+    });
+    let utility = (goal.value(&occupancy), joint(|trial| trial.utility_error));
+    Ok(Improvement { policy, moved, behaviour: behaviour_value, utility, gain, occupancy, breach })
+}

@@ -1,0 +1,154 @@
+//! What is to be learned, and how.
+
+use crate::cells::Cells;
+use crate::objective::Objective;
+use crate::optimizer::Optimizer;
+use crate::utility::Goal;
+use fitgrad_common::policy::Policy;
+use fitgrad_common::spaces::{Spaces, Spec};
+
+/// A goal in an environment, with the settings of the method. It holds no true probabilities.
+#[derive(Clone)]
+pub struct Problem {
+    /// What the environment declares.
+    pub spec: Spec,
+    /// The discount and the horizon.
+    pub objective: Objective,
+    /// Where occupancies are measured.
+    pub cells: Cells,
+    /// What to maximise.
+    pub goal: Goal,
+    /// The method.
+    pub settings: Settings,
+}
+
+impl Problem {
+    /// Whether a table, rather than a network, is learned.
+    pub fn is_tabular(&self) -> bool {
+        matches!(self.spec.spaces, Spaces::Table(_)) && self.settings.hidden.is_none()
+    }
+
+    /// The number of layers that a tabular policy has.
+    pub(crate) fn layers(&self) -> usize {
+        self.objective.horizon.filter(|_| self.settings.timed).unwrap_or(1) as usize
+    }
+
+    pub(crate) fn optimizer(&self) -> Optimizer {
+        self.settings.optimizer.unwrap_or(self.settings.estimator.default_optimizer(self.is_tabular()))
+    }
+}
+
+/// How gradients are estimated in training.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Estimator {
+    /// Fitted policy gradient, over all episodes.
+    #[default]
+    Fitted,
+    /// The stochastic minimax iteration, over fresh episodes.
+    Variational,
+    /// TSIVR-PG.
+    VarianceReduced,
+}
+
+impl Estimator {
+    /// The optimiser that suits this estimator, for a table or a network.
+    pub fn default_optimizer(self, tabular: bool) -> Optimizer {
+        if tabular || self == Self::VarianceReduced { Optimizer::Natural } else { Optimizer::Adam }
+    }
+}
+
+/// The function class of the regressions. Each action has its own weights over the features.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Class {
+    /// One-hot features for a table, and random Fourier features for vectors.
+    #[default]
+    Usual,
+    /// A row of features for each state of a table.
+    Given(Vec<Vec<f64>>),
+    /// This many random Fourier features.
+    Fourier(usize),
+    /// Tile coding with this many tilings.
+    Tiles(usize),
+    /// All monomials up to this degree.
+    Polynomial(usize),
+}
+
+/// The choices of method. The defaults need no tuning.
+#[derive(Clone)]
+pub struct Settings {
+    /// The seed of every random choice.
+    pub seed: u64,
+    /// The gradient's estimator.
+    pub estimator: Estimator,
+    /// The optimiser, if not the estimator's usual one.
+    pub optimizer: Option<Optimizer>,
+    /// The hidden layers of a network. Without them, tables get a tabular policy and vectors [`Settings::HIDDEN`].
+    pub hidden: Option<Vec<usize>>,
+    /// The policy to start from.
+    pub start: Option<Policy>,
+    /// Whether a tabular policy has a layer for each step of the horizon.
+    pub timed: bool,
+    /// The regressions' function class.
+    pub class: Class,
+    /// The regressions' penalty ρ, if not the class's usual one.
+    pub ridge: Option<f64>,
+    /// Whether each step has a regression of its own.
+    pub per_step: bool,
+    /// δ of the variational estimator.
+    pub delta: f64,
+    /// The box ℓ on the variational estimator's shadow reward.
+    pub shadow_box: f64,
+    /// The most bytes of vector episodes to keep.
+    pub replay_bytes: usize,
+    /// The fewest steps between updates.
+    pub round_steps: u64,
+    /// When to stop.
+    pub budget: Budget,
+}
+
+impl Settings {
+    /// The hidden layers of the default network.
+    pub const HIDDEN: [usize; 2] = [64, 64];
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            seed: 0,
+            estimator: Estimator::Fitted,
+            optimizer: None,
+            hidden: None,
+            start: None,
+            timed: false,
+            class: Class::Usual,
+            ridge: None,
+            per_step: false,
+            delta: 1e-3,
+            shadow_box: 1e6,
+            replay_bytes: 64 << 20,
+            round_steps: 1,
+            budget: Budget::default(),
+        }
+    }
+}
+
+/// When a run stops. With nothing set, it stops when it has converged or stalled.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Budget {
+    /// After this many steps.
+    pub steps: Option<u64>,
+    /// After this many episodes.
+    pub episodes: Option<u64>,
+    /// When the suboptimality bound is under this.
+    pub tolerance: Option<f64>,
+}
+
+impl Budget {
+    /// The share of the budget that these steps and episodes use, if there is one.
+    pub fn spent(self, steps: u64, episodes: u64) -> Option<f64> {
+        [(steps, self.steps), (episodes, self.episodes)]
+            .into_iter()
+            .filter_map(|(used, all)| Some(used as f64 / all? as f64))
+            .reduce(f64::max)
+    }
+}

@@ -1,0 +1,74 @@
+//! What a learner knows about its own progress.
+
+use fitgrad_common::policy::Policy;
+use serde::{Deserialize, Serialize};
+
+/// How far a run has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Clock {
+    /// The steps that actors have taken.
+    pub steps: u64,
+    /// Their episodes.
+    pub episodes: u64,
+    /// The updates so far.
+    pub updates: u64,
+}
+
+/// Why a run stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stop {
+    /// The budget of steps is spent.
+    Steps,
+    /// The budget of episodes is spent.
+    Episodes,
+    /// The suboptimality bound is under the tolerance.
+    Tolerance,
+    /// Next to nothing is left to gain.
+    Converged,
+    /// More data have stopped helping.
+    Stalled,
+    /// A signal asked for it.
+    Interrupted,
+}
+
+/// What one update found, about the policy that would be written now.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Diagnostics {
+    /// The estimated utility.
+    pub utility: f64,
+    /// Its standard error.
+    pub std_error: f64,
+    /// The length of the gradient.
+    pub gradient_norm: f64,
+    /// The trace of the gradient's covariance, Λ/K.
+    pub gradient_variance: f64,
+    /// The χ² shift from the data to the policy.
+    pub chi_square: f64,
+    /// A bound on the distance from the optimum, where one holds.
+    pub suboptimality_bound: Option<f64>,
+    /// With function approximation, an estimate of that distance.
+    pub suboptimality_estimate: Option<f64>,
+}
+
+/// The round that a learner would like next.
+pub(crate) struct Wish {
+    pub policy: Policy,
+    pub steps: u64,
+    /// The fewest episodes that it needs.
+    pub episodes: u64,
+    /// A cut shorter than the usual one.
+    pub cut: Option<u32>,
+}
+
+/// The result of an update.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Lesson {
+    pub diagnostics: Diagnostics,
+    /// Why a run with no budget could stop now.
+    pub settled: Option<Stop>,
+    /// Why the policy cannot be trusted to meet the limits.
+    pub breach: Option<String>,
+    /// The occupancy of the policy that would be written.
+    pub occupancy: Vec<f64>,
+}

@@ -1,0 +1,150 @@
+//! Solves with I - P, for a substochastic matrix P over states.
+
+use crate::objective::Objective;
+use fitgrad_common::spaces::Table;
+use fitgrad_numerics::dense::Lu;
+use fitgrad_numerics::iterative::stabilised_biconjugate;
+use ndarray::Array2;
+use std::sync::OnceLock;
+
+/// Up to this many states a dense LU is the faster, and it is exact. Beyond, even a sparse LU fills in.
+const MOST_DENSE_STATES: usize = 750;
+
+/// About how many operations one solve takes, on a model with this many entries.
+pub(super) fn solve_cost(table: &Table, entries: usize, objective: Objective) -> u64 {
+    let (states, entries) = (table.states.len(), entries + table.pairs.len());
+    (match objective.horizon {
+        Some(horizon) => entries * horizon as usize,
+        None if states <= MOST_DENSE_STATES => 2 * entries + states * states / 2,
+        None => 30 * entries,
+    }) as u64
+}
+
+pub(crate) enum Resolvent {
+    Dense(Lu),
+    /// The matrix and its transpose, over states that are renumbered: `order` has the state at each place.
+    Sparse {
+        order: Vec<u32>,
+        matrix: Sparse,
+        transposed: OnceLock<Sparse>,
+    },
+}
+
+/// I - P as its diagonal, and the rest of P in compressed rows.
+pub(crate) struct Sparse {
+    diagonal: Vec<f64>,
+    offsets: Vec<usize>,
+    entries: Vec<(u32, f64)>,
+}
+
+impl Resolvent {
+    /// Prepares to solve. `entries` gives `(from, to, probability)` in any order, and repeats add up.
+    pub(crate) fn new(states: usize, entries: impl Iterator<Item = (usize, usize, f64)> + Clone) -> Self {
+        if states > MOST_DENSE_STATES {
+            let given = Sparse::new(vec![1.0; states], entries);
+            let (order, mut place) = (given.successors_first(), vec![0; states]);
+            order.iter().enumerate().for_each(|(i, &state)| place[state as usize] = i);
+            let diagonal = order.iter().map(|&state| given.diagonal[state as usize]).collect();
+            let matrix = Sparse::new(diagonal, given.triples().map(|(from, to, p)| (place[from], place[to], p)));
+            return Self::Sparse { order, matrix, transposed: OnceLock::new() };
+        }
+        let mut matrix = Array2::eye(states);
+        entries.for_each(|(from, to, probability)| matrix[(from, to)] -= probability);
+        Self::Dense(Lu::new(&matrix))
+    }
+
+    /// `(I - P)⁻¹ b` for values, or `(I - Pᵀ)⁻¹ b` for visits if `forward`.
+    pub(crate) fn solve(&self, b: &[f64], forward: bool) -> Vec<f64> {
+        let (order, matrix, transposed) = match self {
+            Self::Dense(lu) => return lu.solve(b, forward),
+            Self::Sparse { order, matrix, transposed } => (order, matrix, transposed),
+        };
+        let transpose = || Sparse::new(matrix.diagonal.clone(), matrix.triples().map(|(from, to, p)| (to, from, p)));
+        let matrix = if forward { transposed.get_or_init(transpose) } else { matrix };
+        let (b, mut solution): (Vec<f64>, _) = (order.iter().map(|&state| b[state as usize]).collect(), vec![0.0; b.len()]);
+        let sweep = |b: &[f64]| matrix.sweep(b, forward);
+        let found = stabilised_biconjugate(|x| matrix.apply(x), sweep, &b, sweep(&b), 1e-11).0;
+        order.iter().zip(found).for_each(|(&state, x)| solution[state as usize] = x);
+        solution
+    }
+}
+
+impl Sparse {
+    fn new(mut diagonal: Vec<f64>, entries: impl Iterator<Item = (usize, usize, f64)> + Clone) -> Self {
+        let (states, entries) = (diagonal.len(), entries.filter(|entry| entry.2.abs() > 1e-16));
+        let mut offsets = vec![0; states + 1];
+        entries.clone().for_each(|(from, to, p)| if from == to { diagonal[from] -= p } else { offsets[from + 1] += 1 });
+        (0..states).for_each(|state| offsets[state + 1] += offsets[state]);
+        let (mut places, mut placed) = (offsets.clone(), vec![(0, 0.0); offsets[states]]);
+        entries.filter(|entry| entry.0 != entry.1).for_each(|(from, to, p)| {
+            placed[places[from]] = (to as u32, p);
+            places[from] += 1;
+        });
+        Self { diagonal, offsets, entries: placed }
+    }
+
+    #[inline(always)]
+    fn row(&self, state: usize) -> &[(u32, f64)] {
+        &self.entries[self.offsets[state]..self.offsets[state + 1]]
+    }
+
+    fn triples(&self) -> impl Iterator<Item = (usize, usize, f64)> + Clone + '_ {
+        (0..self.diagonal.len()).flat_map(|from| self.row(from).iter().map(move |&(to, p)| (from, to as usize, p)))
+    }
+
+    /// The states, each after its likeliest successor unless that closes a loop.
+    fn successors_first(&self) -> Vec<u32> {
+        let (mut order, mut seen) = (Vec::new(), vec![false; self.diagonal.len()]);
+        for first in 0..seen.len() as u32 {
+            let (path, mut state) = (order.len(), Some(first));
+            while let Some(here) = state.filter(|&here| !std::mem::replace(&mut seen[here as usize], true)) {
+                order.push(here);
+                state = self.row(here as usize).iter().max_by(|a, b| a.1.total_cmp(&b.1)).map(|entry| entry.0);
+            }
+            order[path..].reverse();
+        }
+        order
+    }
+
+    #[inline(always)]
+    fn onward(&self, state: usize, x: &[f64]) -> f64 {
+        self.row(state).iter().map(|&(to, p)| p * x[to as usize]).sum()
+    }
+
+    fn apply(&self, x: &[f64]) -> Vec<f64> {
+        (0..x.len()).map(|state| self.diagonal[state] * x[state] - self.onward(state, x)).collect()
+    }
+
+    /// A Gauss-Seidel sweep with the flow of values, or of visits if `forward`. It carries them along a whole path at once.
+    fn sweep(&self, b: &[f64], forward: bool) -> Vec<f64> {
+        let mut x = vec![0.0; b.len()];
+        for i in 0..b.len() {
+            let state = if forward { b.len() - 1 - i } else { i };
+            x[state] = (b[state] + self.onward(state, &x)) / self.diagonal[state];
+        }
+        x
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use fitgrad_numerics::vector::{largest, shifted};
+
+    #[test]
+    fn iterative_solves_match_dense_ones() {
+        const STATES: usize = MOST_DENSE_STATES + 50;
+        let walk = |s: usize| [(s, (s + 1).min(STATES - 1), 0.5), (s, s.max(1) - 1, 0.4999)];
+        let tangle = |s: usize| [(s, (s * s + 7) % STATES, 0.9), (s, 31 * s % STATES, 0.099)];
+        for entries in [(0..STATES).flat_map(walk).collect::<Vec<_>>(), (0..STATES).flat_map(tangle).collect()] {
+            let mut matrix = Array2::eye(STATES);
+            entries.iter().for_each(|&(from, to, p)| matrix[(from, to)] -= p);
+            let (sparse, b): (_, Vec<f64>) =
+                (Resolvent::new(STATES, entries.into_iter()), (0..STATES).map(|s| f64::from(s == 3)).collect());
+            for forward in [false, true] {
+                let expected = Lu::new(&matrix).solve(&b, forward);
+                assert!(largest(&shifted(&sparse.solve(&b, forward), -1.0, &expected)) < 1e-8 * largest(&expected));
+            }
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! The sampling error of what is computed on a fitted model.
+//!
+//! In a Markov chain the errors of different pairs' regressions are uncorrelated, so counts give the talk's Λ/K without
+//! keeping episodes.
+
+use super::chain::{Chain, Process};
+use super::counts::Counts;
+use crate::utility::Utility;
+use fitgrad_common::model::Model;
+use fitgrad_common::random::{Random, normal};
+use fitgrad_numerics::vector::{dot, extent, normalise, shifted};
+use std::sync::Arc;
+
+/// A fitted model with the counts behind it.
+#[derive(Clone, Copy)]
+pub(crate) struct Evidence<'a> {
+    pub counts: &'a Counts,
+    pub process: &'a Process,
+}
+
+impl Evidence<'_> {
+    /// The variance of z + γV(s') over the steps of each pair. `values` starts with V at the first step.
+    pub(crate) fn variances(self, shadow_reward: &[f64], values: &[f64]) -> Vec<f64> {
+        let (model, discount) = (&self.process.model, self.process.objective.discount);
+        let weights = &shadow_reward[self.counts.tried.len()..];
+        let variance = |pair: usize| {
+            let target = |entry: usize| {
+                dot(weights, model.signals_of(entry)) + discount * values.get(model.next[entry] as usize).unwrap_or(&0.0)
+            };
+            let origin = target(model.entries(pair).start);
+            let (mean, square) = model.entries(pair).fold((0.0, 0.0), |(mean, square), entry| {
+                let (p, x) = (model.probability[entry], target(entry) - origin);
+                (mean + p * x, square + p * x * x)
+            });
+            // Signals may be correlated within an entry, so their deviations add.
+            let within: f64 = (0..weights.len())
+                .filter(|&j| weights[j] != 0.0)
+                .map(|j| weights[j].abs() * self.counts.residual_variance(pair, j).sqrt())
+                .sum();
+            (square - mean * mean).max(0.0) + within * within
+        };
+        (0..self.counts.tried.len()).map(variance).collect()
+    }
+
+    /// Σ mass² × variance / n over the tried pairs.
+    pub(crate) fn spread(self, masses: &[f64], variances: &[f64]) -> f64 {
+        masses
+            .iter()
+            .zip(variances)
+            .zip(&self.counts.tried)
+            .filter(|(_, n)| **n > 0.0)
+            .map(|((mass, variance), n)| mass * mass * variance / n)
+            .sum()
+    }
+
+    /// The standard error of ⟨λ, z⟩ at `chain`, and what outcomes that were never seen could add to it.
+    pub(crate) fn error(self, chain: &Chain, shadow_reward: &[f64]) -> (f64, f64) {
+        let rewards = self.process.rewards(shadow_reward);
+        let (values, start) = (chain.values(&rewards, &[]).states, &self.process.model.start);
+        let mean = dot(start, &values);
+        let of_starts =
+            start.iter().zip(&values).map(|(p, value)| p * (value - mean).powi(2)).sum::<f64>() / self.counts.episodes();
+        let error = (of_starts + self.spread(&chain.occupancy, &self.variances(shadow_reward, &values))).sqrt();
+        let span = self.span(shadow_reward, &self.counts.seen, &values);
+        let unseen: f64 = chain.occupancy.iter().zip(&self.counts.tried).map(|(mass, n)| (mass * span / (n + 1.0)).powi(2)).sum();
+        (error, unseen.sqrt())
+    }
+
+    /// How far apart two outcomes of a step can be in z + γV(s'), with signals in `ranges`.
+    pub(crate) fn span(self, shadow_reward: &[f64], ranges: &[(f64, f64)], values: &[f64]) -> f64 {
+        let (table, weights) = (&self.counts.table, &shadow_reward[self.counts.tried.len()..]);
+        let visited =
+            table.state_sums(&self.counts.tried).into_iter().zip(values).filter(|(n, _)| *n > 0.0).map(|(_, value)| *value);
+        let ends = self.counts.entries.next.contains(&fitgrad_common::episodes::DONE);
+        let (low, high) = extent(visited.chain(ends.then_some(0.0)));
+        (high - low).max(
+            weights
+                .iter()
+                .zip(ranges)
+                .filter(|(weight, _)| **weight != 0.0)
+                .map(|(weight, range)| weight.abs() * (range.1 - range.0))
+                .sum(),
+        )
+    }
+
+    /// How far inside a limit on the total at `place` to stay: four standard errors, since the search favours
+    /// whatever looks cheaper than it is, and room for unseen outcomes.
+    pub(crate) fn margin(self, chain: &Chain, place: usize) -> f64 {
+        let mut total = vec![0.0; chain.occupancy.len()];
+        total[place] = 1.0;
+        let (error, unseen) = self.error(chain, &total);
+        4.0 * error + unseen
+    }
+
+    /// The χ² shift of the policy's occupancy from the data.
+    pub(crate) fn chi_square(self, chain: &Chain) -> f64 {
+        let tried = &self.counts.tried;
+        let covered: f64 = chain.occupancy.iter().zip(tried).filter(|(_, n)| **n > 0.0).map(|(mass, _)| mass).sum();
+        tried.iter().sum::<f64>() * self.spread(&chain.occupancy, &vec![1.0; tried.len()]) / (covered * covered) - 1.0
+    }
+
+    /// The trace of the covariance of `gradient`, from `draws` Gaussian multipliers on the counts.
+    pub(crate) fn gradient_variance(
+        self,
+        chain: &Chain,
+        (utility, slack): (&dyn Utility, f64),
+        gradient: &[f64],
+        draws: usize,
+        random: &mut Random,
+    ) -> f64 {
+        const STEP: f64 = 1e-4;
+        let (counts, episodes, width) = (self.counts, self.counts.episodes(), self.process.model.names.len());
+        let mut draw = || {
+            let mut model: Model = (*self.process.model).clone();
+            let mut jolt =
+                |value: &mut f64, deviation: f64| *value += if deviation > 0.0 { STEP * deviation * normal(random) } else { 0.0 };
+            model.start.iter_mut().for_each(|p| jolt(p, (*p / episodes).sqrt()));
+            normalise(&mut model.start);
+            for (pair, &n) in counts.tried.iter().enumerate().filter(|(_, n)| **n > 0.0) {
+                let entries = model.entries(pair);
+                model.probability[entries.clone()].iter_mut().for_each(|p| jolt(p, (*p / n).sqrt()));
+                normalise(&mut model.probability[entries.clone()]);
+                for j in 0..width {
+                    let mut shift = 0.0;
+                    jolt(&mut shift, (counts.residual_variance(pair, j) / n).sqrt());
+                    entries.clone().for_each(|entry| model.signals[entry * width + j] += shift);
+                }
+            }
+            let process = Process::new(Arc::new(model), self.process.objective);
+            let other = Chain::new(&process, chain.policy.clone());
+            let change = shifted(&other.policy_gradient(&utility.tangent(&other.occupancy, slack).shadow_reward), -1.0, gradient);
+            dot(&change, &change) / (STEP * STEP)
+        };
+        (0..draws).map(|_| draw()).sum::<f64>() / draws as f64
+    }
+}

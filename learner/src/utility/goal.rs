@@ -1,0 +1,88 @@
+//! What a user asks for: a weighted sum of utilities, under limits.
+
+use super::{Linear, Tangent, Utility};
+use fitgrad_common::Error;
+use fitgrad_numerics::vector::add_scaled;
+use std::sync::Arc;
+
+/// A bound on the expected discounted total of a signal.
+#[derive(Clone, Debug)]
+pub struct Limit {
+    /// The signal's name.
+    pub name: String,
+    /// The place of its total in an occupancy.
+    pub place: usize,
+    /// The most that the total may be.
+    pub value: f64,
+}
+
+impl Limit {
+    /// The error for a limit under the `least` total that can be reached, by this `evidence`.
+    pub fn unmet(&self, least: f64, evidence: &str) -> Error {
+        Error::Failure(format!(
+            "no policy can meet the limit {}={}: the least `{}` that can be reached is {least:.6}{evidence}",
+            self.name, self.value, self.name
+        ))
+    }
+}
+
+/// A sum of utilities with positive weights, which is itself a utility, and the limits on it.
+#[derive(Clone, Default)]
+pub struct Goal {
+    /// Each utility and its weight.
+    pub terms: Vec<(f64, Arc<dyn Utility>)>,
+    /// The limits. [`Utility::value`] ignores them.
+    pub limits: Vec<Limit>,
+}
+
+impl Goal {
+    /// One utility, with no limits.
+    pub fn of(utility: impl Utility + 'static) -> Self {
+        Self { terms: vec![(1.0, Arc::new(utility))], limits: Vec::new() }
+    }
+
+    /// The Lagrangian, with a price on each limit's total.
+    pub(crate) fn priced(&self, prices: impl Iterator<Item = f64>) -> Self {
+        let charge = |(limit, price): (&Limit, f64)| (1.0, Arc::new(Linear { place: limit.place, weight: -price }) as _);
+        Self { terms: self.terms.iter().cloned().chain(self.limits.iter().zip(prices).map(charge)).collect(), limits: Vec::new() }
+    }
+
+    /// Whether the total at `place` should be low.
+    pub(crate) fn is_cost(&self, place: usize) -> bool {
+        self.limits.iter().any(|limit| limit.place == place)
+    }
+
+    /// Whether the goal is an ordinary cumulative reward.
+    pub(crate) fn is_cumulative(&self) -> bool {
+        self.is_linear() && self.limits.is_empty()
+    }
+}
+
+impl Utility for Goal {
+    fn value(&self, occupancy: &[f64]) -> f64 {
+        self.terms.iter().map(|(weight, utility)| weight * utility.value(occupancy)).sum()
+    }
+
+    fn tangent(&self, occupancy: &[f64], slack: f64) -> Tangent {
+        let mut sum = Tangent { value: 0.0, shadow_reward: vec![0.0; occupancy.len()], conjugate: 0.0 };
+        for (weight, utility) in &self.terms {
+            let term = utility.tangent(occupancy, slack / weight);
+            sum.value += weight * term.value;
+            sum.conjugate += weight * term.conjugate;
+            add_scaled(&mut sum.shadow_reward, *weight, &term.shadow_reward);
+        }
+        sum
+    }
+
+    fn curvature(&self, occupancy: &[f64], slack: f64, direction: &[f64]) -> Vec<f64> {
+        let mut sum = vec![0.0; occupancy.len()];
+        for (weight, utility) in self.terms.iter().filter(|term| !term.1.is_linear()) {
+            add_scaled(&mut sum, *weight, &utility.curvature(occupancy, slack / weight, direction));
+        }
+        sum
+    }
+
+    fn is_linear(&self) -> bool {
+        self.terms.iter().all(|term| term.1.is_linear())
+    }
+}

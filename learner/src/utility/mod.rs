@@ -1,0 +1,110 @@
+//! Concave utilities F of the occupancy measure, and their shadow rewards.
+//!
+//! An *occupancy* is one vector: λ(s,a) for each pair of a [`Layout`], then the discounted total of each signal.
+//! A shadow reward z has the same shape, and pays a step z(s,a) + Σ z(signal)·signal.
+
+mod barrier;
+mod coverage;
+mod divergence;
+mod goal;
+mod linear;
+mod worst_case;
+
+pub use barrier::Barrier;
+pub(crate) use barrier::Wall;
+pub use coverage::Coverage;
+pub use divergence::Divergence;
+pub use goal::{Goal, Limit};
+pub use linear::Linear;
+pub use worst_case::WorstCase;
+
+use fitgrad_common::spaces::Table;
+use fitgrad_numerics::vector::{dot, largest, shifted};
+use std::sync::Arc;
+
+/// What the places of an occupancy stand for.
+#[derive(Clone)]
+pub struct Layout {
+    /// The pairs. For vector spaces they are the cells of a grid, or none if no utility needs them.
+    pub table: Arc<Table>,
+    /// The number of signals.
+    pub signals: usize,
+    /// T = Σ γᵗ.
+    pub total: f64,
+}
+
+impl Layout {
+    /// The number of pairs.
+    pub fn pairs(&self) -> usize {
+        self.table.pairs.len()
+    }
+
+    /// The place of a signal's total.
+    pub fn signal(&self, signal: usize) -> usize {
+        self.pairs() + signal
+    }
+
+    /// An occupancy of nothing.
+    pub fn zeros(&self) -> Vec<f64> {
+        vec![0.0; self.pairs() + self.signals]
+    }
+
+    /// What `shadow_reward` pays for a step of this pair and these signals.
+    #[inline]
+    pub fn pay(&self, shadow_reward: &[f64], pair: u32, signals: &[f64]) -> f64 {
+        let (pairs, weights) = shadow_reward.split_at(self.pairs());
+        pairs.get(pair as usize).unwrap_or(&0.0) + weights.iter().zip(signals).map(|(w, x)| w * x).sum::<f64>()
+    }
+
+    /// Adds a step of this pair and these signals to `occupancy`.
+    #[inline]
+    pub fn visit(&self, occupancy: &mut [f64], weight: f64, pair: u32, signals: &[f64]) {
+        let (pairs, totals) = occupancy.split_at_mut(self.pairs());
+        if let Some(mass) = pairs.get_mut(pair as usize) {
+            *mass += weight;
+        }
+        totals.iter_mut().zip(signals).for_each(|(total, signal)| *total += weight * signal);
+    }
+}
+
+/// A plane that lies above a utility: F(λ) ≤ ⟨λ, z⟩ - F\*(z) for every λ.
+#[derive(Clone, Debug)]
+pub struct Tangent {
+    /// The smoothed utility where the plane was taken.
+    pub value: f64,
+    /// z, the gradient of the smoothed utility.
+    pub shadow_reward: Vec<f64>,
+    /// The concave conjugate F\*(z), or a number below it.
+    pub conjugate: f64,
+}
+
+impl Tangent {
+    /// The plane that touches a smooth utility at `occupancy`.
+    pub fn touching(occupancy: &[f64], value: f64, shadow_reward: Vec<f64>) -> Self {
+        Self { value, conjugate: dot(occupancy, &shadow_reward) - value, shadow_reward }
+    }
+}
+
+/// A concave function of the occupancy.
+pub trait Utility: Send + Sync {
+    /// F itself, with no smoothing.
+    fn value(&self, occupancy: &[f64]) -> f64;
+
+    /// The shadow reward at `occupancy`. Kinks and infinite slopes may be smoothed at a cost of about `slack` in value.
+    fn tangent(&self, occupancy: &[f64], slack: f64) -> Tangent;
+
+    /// How the shadow reward changes along `direction`: the Hessian times it. By default, a finite difference.
+    fn curvature(&self, occupancy: &[f64], slack: f64, direction: &[f64]) -> Vec<f64> {
+        let step = 1e-7 * largest(occupancy) / largest(direction);
+        if !step.is_normal() {
+            return vec![0.0; occupancy.len()];
+        }
+        let (here, there) = (self.tangent(occupancy, slack), self.tangent(&shifted(occupancy, step, direction), slack));
+        there.shadow_reward.iter().zip(here.shadow_reward).map(|(there, here)| (there - here) / step).collect()
+    }
+
+    /// Whether the shadow reward is the same everywhere.
+    fn is_linear(&self) -> bool {
+        false
+    }
+}

@@ -1,0 +1,62 @@
+//! The commands of `fitgrad`, shared by the Rust program and the Python package.
+//!
+//! The methods are in `fitgrad_learner`, and the environments in `fitgrad_actor`.
+
+mod commands;
+mod config;
+mod context;
+mod onnx;
+mod options;
+pub mod plot;
+mod report;
+mod run;
+mod setup;
+mod terminal;
+
+pub use context::{Context, Outcome, UtilityMaker};
+
+use commands::Command;
+use fitgrad_common::{Error, Result};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use std::ffi::OsString;
+use std::io::Write;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+/// Runs the command that `arguments` name, for a program that embeds fitgrad.
+pub fn execute(arguments: Vec<OsString>, context: Context) -> Result<Outcome> {
+    let parsed = config::parse(arguments)?
+        .map_err(|error| Error::Input(error.to_string().trim_start_matches("error: ").trim_end().to_owned()))?;
+    terminal::start_logging(parsed.quiet);
+    parsed.command.run(context)
+}
+
+/// Runs as a whole program: prints the result or the error, and returns the exit code.
+pub fn main(arguments: Vec<OsString>, mut context: Context) -> u8 {
+    let run = || {
+        let parsed = config::parse(arguments)?.unwrap_or_else(|error| error.exit());
+        terminal::start_logging(parsed.quiet);
+        if matches!(parsed.command, Command::Train(_) | Command::Learner(_)) {
+            // The first signal asks for the policy so far. A second Ctrl-C ends the program at once.
+            let asked = Arc::new(AtomicBool::new(false));
+            _ = signal_hook::flag::register_conditional_default(SIGINT, asked.clone());
+            [SIGINT, SIGTERM].into_iter().for_each(|signal| _ = signal_hook::flag::register(signal, asked.clone()));
+            context.interrupted = Box::new(move || asked.load(Ordering::Relaxed));
+        }
+        let outcome = parsed.command.run(context)?;
+        let text = if parsed.json { format!("{}\n", outcome.json) } else { outcome.text };
+        match std::io::stdout().write_all(text.as_bytes()) {
+            Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+                Err(Error::Failure(format!("cannot print the result: {error}")))
+            }
+            _ => Ok(()),
+        }
+    };
+    run().map_or_else(
+        |error| {
+            _ = writeln!(std::io::stderr(), "error: {}", terminal::printable(&error.to_string()));
+            if matches!(error, Error::Input(_)) { 2 } else { 1 }
+        },
+        |()| 0,
+    )
+}

@@ -1,0 +1,120 @@
+//! Writes ONNX graphs, at operator set 17. The numbers here are the field tags of ONNX's own protocol buffers.
+
+use prost::encoding::{WireType, encode_key, encode_varint};
+
+/// A protocol buffer being written.
+#[derive(Default)]
+struct Message(Vec<u8>);
+
+impl Message {
+    fn number(mut self, tag: u32, value: i64) -> Self {
+        encode_key(tag, WireType::Varint, &mut self.0);
+        encode_varint(value as u64, &mut self.0);
+        self
+    }
+
+    fn add(&mut self, tag: u32, value: impl AsRef<[u8]>) {
+        encode_key(tag, WireType::LengthDelimited, &mut self.0);
+        encode_varint(value.as_ref().len() as u64, &mut self.0);
+        self.0.extend(value.as_ref());
+    }
+
+    fn with(mut self, tag: u32, value: impl AsRef<[u8]>) -> Self {
+        self.add(tag, value);
+        self
+    }
+}
+
+impl AsRef<[u8]> for Message {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+fn message() -> Message {
+    Message::default()
+}
+
+/// The type of a tensor's elements.
+#[derive(Clone, Copy)]
+pub(crate) enum Kind {
+    Float = 1,
+    Integer = 7,
+}
+
+/// A batch of numbers, or of rows of `width`.
+fn value_info(name: &str, kind: Kind, width: Option<usize>) -> Message {
+    let mut shape = message().with(1, message().with(2, "batch"));
+    width.into_iter().for_each(|width| shape.add(1, message().number(1, width as i64)));
+    message().with(1, name).with(2, message().with(1, message().number(1, kind as i64).with(2, shape)))
+}
+
+/// A graph being built. Its methods return the names of the values that they add.
+#[derive(Default)]
+pub(crate) struct Graph {
+    body: Message,
+    notes: Message,
+    values: usize,
+}
+
+impl Graph {
+    fn fresh(&mut self) -> String {
+        self.values += 1;
+        format!("value_{}", self.values)
+    }
+
+    fn constant(&mut self, kind: Kind, shape: &[usize], bytes: Vec<u8>) -> String {
+        let (name, tensor) = (self.fresh(), shape.iter().fold(message(), |tensor, &size| tensor.number(1, size as i64)));
+        self.body.add(5, tensor.number(2, kind as i64).with(8, &name).with(9, bytes));
+        name
+    }
+
+    pub(crate) fn floats(&mut self, shape: &[usize], values: &[f32]) -> String {
+        self.constant(Kind::Float, shape, values.iter().flat_map(|x| x.to_le_bytes()).collect())
+    }
+
+    pub(crate) fn integers(&mut self, values: &[i64]) -> String {
+        self.constant(Kind::Integer, &[values.len()], values.iter().flat_map(|x| x.to_le_bytes()).collect())
+    }
+
+    pub(crate) fn input(&mut self, name: &str, kind: Kind, width: Option<usize>) -> String {
+        self.body.add(11, value_info(name, kind, width));
+        name.to_owned()
+    }
+
+    fn named_node(&mut self, name: &str, operator: &str, inputs: &[&str], attributes: &[(&str, i64)]) {
+        const INTEGER_ATTRIBUTE: i64 = 2;
+        let mut node = inputs.iter().fold(message(), |node, input| node.with(1, input)).with(2, name).with(4, operator);
+        attributes
+            .iter()
+            .for_each(|&(name, value)| node.add(5, message().with(1, name).number(3, value).number(20, INTEGER_ATTRIBUTE)));
+        self.body.add(1, node);
+    }
+
+    pub(crate) fn node(&mut self, operator: &str, inputs: &[&str], attributes: &[(&str, i64)]) -> String {
+        let name = self.fresh();
+        self.named_node(&name, operator, inputs, attributes);
+        name
+    }
+
+    /// Passes `value` through operators in turn, each with its further inputs.
+    pub(crate) fn chain(&mut self, value: &str, operators: &[(&str, &[&str])]) -> String {
+        operators
+            .iter()
+            .fold(value.to_owned(), |value, (operator, more)| self.node(operator, &[&[&value[..]], *more].concat(), &[]))
+    }
+
+    pub(crate) fn output(&mut self, name: &str, kind: Kind, width: Option<usize>, operator: &str, inputs: &[&str]) {
+        self.named_node(name, operator, inputs, &[]);
+        self.body.add(12, value_info(name, kind, width));
+    }
+
+    /// Adds to the model's metadata.
+    pub(crate) fn note(&mut self, key: &str, value: &str) {
+        self.notes.add(14, message().with(1, key).with(2, value));
+    }
+
+    pub(crate) fn encode(self) -> Vec<u8> {
+        self.notes.number(1, 8).with(2, "fitgrad").with(7, self.body.with(2, "policy")).with(8, message().number(2, 17)).0
+    }
+}

@@ -1,0 +1,93 @@
+//! The report's view of the policy, and of where it goes.
+
+use super::table;
+use crate::plot::{heat_map, on_grid};
+use crate::run::picture::{Picture, SIDE};
+use crate::terminal::number;
+use fitgrad_common::policy::{Network, Policy, Tabular, network::Pass, tabular::likeliest};
+use fitgrad_common::spaces::{Actions, positions};
+use fitgrad_numerics::vector::extent;
+
+/// The table lists this many states, the most visited first.
+const LISTED: usize = 40;
+
+pub(super) fn show(policy: &Policy, picture: &Picture) -> String {
+    match policy {
+        Policy::Tabular(policy) => of_table(policy, picture),
+        Policy::Network(policy) => of_network(policy, picture),
+    }
+}
+
+fn of_table(policy: &Tabular, picture: &Picture) -> String {
+    let (states, places) = (&policy.table.states, positions(&picture.states));
+    let share = |state: usize| {
+        places.get(states[state].as_str()).and_then(|&place| picture.shares.get(place as usize)).copied().unwrap_or(0.0)
+    };
+    let mut page =
+        String::from(if policy.layers() > 1 { "<p>The policy depends on the step. This is its first.</p>" } else { "" });
+    if let Some(columns) = policy.table.grid_columns.filter(|&columns| columns > 0).map(|columns| columns as usize) {
+        let choice = |state: usize| {
+            let row = policy.table.pairs_of(state);
+            let pair = row.start + likeliest(&policy.at(0)[row]);
+            (policy.at(0)[pair].powi(4), policy.table.labels(pair).1.to_owned())
+        };
+        let time = |state: usize| (share(state), format!("{:.1}", 100.0 * share(state)));
+        page += &heat_map(
+            "Likeliest action",
+            "Darker is surer. Grey cells are not states.",
+            columns,
+            &on_grid(columns, states, choice),
+        );
+        page +=
+            &heat_map("Occupancy", "Per cent of the discounted time before the end.", columns, &on_grid(columns, states, time));
+    }
+    let mut order: Vec<(f64, usize)> = (0..states.len()).map(|state| (share(state), state)).collect();
+    order.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let listed = if policy.table.grid_columns.is_some() { LISTED / 4 } else { LISTED };
+    let row = |&(share, state): &(f64, usize)| {
+        let mut pairs: Vec<usize> = policy.table.pairs_of(state).filter(|&pair| policy.at(0)[pair] >= 0.005).collect();
+        pairs.sort_by(|&a, &b| policy.at(0)[b].total_cmp(&policy.at(0)[a]));
+        let actions: Vec<String> = pairs
+            .iter()
+            .take(6)
+            .map(|&pair| format!("{} ({:.0}%)", policy.table.labels(pair).1, 100.0 * policy.at(0)[pair]))
+            .collect();
+        [states[state].clone(), format!("{:.2}%", 100.0 * share), actions.join(", ")]
+    };
+    page += &format!("<p>The {} most visited of {} states:</p>", listed.min(states.len()), states.len());
+    page + &table(Some(["state", "occupancy", "actions"]), order.iter().take(listed).map(row))
+}
+
+fn of_network(policy: &Network, picture: &Picture) -> String {
+    let widths: Vec<String> = [policy.spaces.inputs()]
+        .iter()
+        .chain(&policy.hidden)
+        .chain(&[policy.spaces.actions.count()])
+        .map(usize::to_string)
+        .collect();
+    let page = format!("<p>A network of widths {}, with {} parameters.</p>", widths.join(", "), policy.parameters.len());
+    let &[across, up] = &picture.ranges[..] else { return page };
+    let (mut pass, mut observation) = (Pass::new(policy), policy.scaling.shift.clone());
+    let mut probabilities = vec![0.0; policy.spaces.actions.count()];
+    let mut choices: Vec<Option<(f64, String)>> = (0..SIDE * SIDE)
+        .map(|cell| {
+            let point = [(across, cell % SIDE), (up, SIDE - 1 - cell / SIDE)]
+                .map(|((low, high), bin)| low + (high - low) * (bin as f64 + 0.5) / SIDE as f64);
+            observation.iter_mut().zip(point).for_each(|(x, value)| *x = value as f32);
+            let outputs = pass.forward(policy, &observation);
+            let Actions::Discrete(labels) = &policy.spaces.actions else { return Some((outputs[0].into(), String::new())) };
+            Network::probabilities(outputs, &[], &mut probabilities);
+            let best = likeliest(&probabilities);
+            Some(((best as f64 + 0.2).powi(2), labels[best].chars().take(2).collect()))
+        })
+        .collect();
+    let discrete = matches!(policy.spaces.actions, Actions::Discrete(_));
+    let least = extent(choices.iter().flatten().map(|cell| cell.0)).0;
+    choices.iter_mut().flatten().filter(|_| !discrete).for_each(|cell| cell.0 = (cell.0 - least).powi(2));
+    let axes =
+        format!("Axis 0 across, {} to {}; axis 1 up, {} to {}.", number(across.0), number(across.1), number(up.0), number(up.1));
+    let visits: Vec<_> = picture.shares.iter().map(|&share| Some((share, String::new()))).collect();
+    let title = if discrete { "Likeliest action" } else { "First action component; darker is higher" };
+    page + &heat_map(title, "Any further axes are at their means.", SIDE, &choices)
+        + &heat_map("Occupancy of the last episodes", &axes, SIDE, &visits)
+}

@@ -1,0 +1,69 @@
+//! `progress.jsonl` and the TensorBoard events, a record for each update.
+
+use super::tensorboard;
+use fitgrad_common::Result;
+use fitgrad_common::error::Context;
+use fitgrad_common::files::atomic;
+use fitgrad_learner::progress::{Clock, Diagnostics};
+use serde_json::{Value, json};
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+
+const PROGRESS: &str = "progress.jsonl";
+const EVENTS: &str = "events.out.tfevents.fitgrad";
+
+pub(crate) struct Journal {
+    progress: File,
+    events: File,
+}
+
+/// The records in `folder`, up to any that a crash left unfinished.
+pub(crate) fn read(folder: &Path) -> Vec<Value> {
+    let bytes = fs::read(folder.join(PROGRESS)).unwrap_or_default();
+    bytes.split(|&byte| byte == b'\n').map_while(|line| serde_json::from_slice(line).ok()).collect()
+}
+
+impl Journal {
+    /// Opens the records for appending. Those after update number `updates` will be made again, and are dropped.
+    pub(crate) fn open(folder: &Path, updates: u64) -> Result<Self> {
+        let kept: Vec<Value> = read(folder)
+            .into_iter()
+            .take_while(|record| record["updates"].as_u64().is_some_and(|number| number <= updates))
+            .collect();
+        let start = |name: &str, bytes: Vec<u8>| {
+            let path = folder.join(name);
+            atomic(&path, |file| file.write_all(&bytes))
+                .and_then(|()| File::options().append(true).open(&path))
+                .or_fail(path.display())
+        };
+        Ok(Self {
+            progress: start(PROGRESS, kept.iter().flat_map(|record| format!("{record}\n").into_bytes()).collect())?,
+            events: start(EVENTS, tensorboard::header().into_iter().chain(kept.iter().flat_map(tensorboard::scalars)).collect())?,
+        })
+    }
+
+    /// Appends an update, with the `exact` utility and suboptimality where they are known.
+    pub(crate) fn record(
+        &mut self,
+        clock: Clock,
+        seconds: f64,
+        found: &Diagnostics,
+        exact: Option<(f64, Option<f64>)>,
+    ) -> Result<()> {
+        let mut record = json!(found);
+        (record["steps"], record["episodes"], record["updates"]) =
+            (clock.steps.into(), clock.episodes.into(), clock.updates.into());
+        record["seconds"] = seconds.into();
+        if let Some((utility, suboptimality)) = exact {
+            (record["exact_utility"], record["exact_suboptimality"]) = (utility.into(), suboptimality.into());
+        }
+        self.progress.write_all(format!("{record}\n").as_bytes()).or_fail(format_args!("cannot write {PROGRESS}"))?;
+        self.events.write_all(&tensorboard::scalars(&record)).or_fail(format_args!("cannot write {EVENTS}"))
+    }
+
+    /// Makes sure that the records on the disk reach as far as the checkpoint that follows.
+    pub(crate) fn sync(&self) -> Result<()> {
+        self.progress.sync_data().or_fail(format_args!("cannot write {PROGRESS}"))
+    }
+}

@@ -1,0 +1,10 @@
+//! What surrounds a training run: its folder, records, addresses and processes.
+
+pub(crate) mod children;
+pub(crate) mod folder;
+pub(crate) mod journal;
+pub(crate) mod network;
+pub(crate) mod picture;
+pub(crate) mod settings;
+mod tensorboard;
+pub(crate) mod truth;

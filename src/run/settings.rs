@@ -1,0 +1,71 @@
+//! `run.toml`, and the check that a resume has the settings and files that its run began with.
+
+use crate::commands::train::Train;
+use fitgrad_common::error::Context;
+use fitgrad_common::{Result, refuse};
+use std::{fs::File, io, path::Path};
+use toml::{Table, Value};
+
+/// The settings that may name a file.
+const FILES: [&str; 6] = ["env", "data", "policy", "features", "coverage_features", "demonstrations"];
+
+pub(crate) struct Recorded {
+    /// Every setting, with absolute paths.
+    pub text: String,
+    /// The settings that a resume must keep, with each file's checksum in place of its path.
+    pub fingerprint: String,
+}
+
+fn checksum(path: &Path) -> io::Result<String> {
+    let path = if path.join("policy.safetensors").is_file() { &path.join("policy.safetensors") } else { path };
+    if path.is_dir() {
+        return Ok("a dataset".into());
+    }
+    let mut sum = crc32c::Crc32cWriter::new(io::sink());
+    io::copy(&mut File::open(path)?, &mut sum)?;
+    Ok(format!("a file with checksum {:08x}", sum.crc32c()))
+}
+
+impl Recorded {
+    pub(crate) fn new(options: &Train) -> Result<Self> {
+        let mut all = Table::try_from(options).or_refuse("the settings")?;
+        let changeable = Table::try_from(&options.running).or_refuse("the settings")?;
+        let mut fixed: Table = all.clone().into_iter().filter(|(key, _)| !changeable.contains_key(key)).collect();
+        for key in FILES {
+            // A folder that happens to be called `tabular` or `Taxi-v4` is not what these words mean.
+            let is_word = |text: &&str| {
+                ["tabular", "linear", "mlp", "fourier", "tiles", "polynomial", "raw"].contains(text)
+                    || fitgrad_actor::environments::NAMES.contains(text)
+            };
+            if let Some(path) = all
+                .get(key)
+                .and_then(Value::as_str)
+                .filter(|text| !is_word(text))
+                .and_then(|text| Path::new(text).canonicalize().ok())
+            {
+                fixed.insert(key.into(), checksum(&path).or_refuse(path.display())?.into());
+                all.insert(key.into(), path.display().to_string().into());
+            }
+        }
+        Ok(Self { text: all.to_string(), fingerprint: fixed.to_string() })
+    }
+
+    /// Refuses settings that differ from those of a checkpoint, by name.
+    pub(crate) fn require_same(&self, earlier: &str) -> Result<()> {
+        let (now, then) = (
+            self.fingerprint.parse::<Table>().or_fail("the settings")?,
+            earlier.parse::<Table>().or_fail("the checkpoint's settings")?,
+        );
+        let show = |value: Option<&Value>| value.map_or("not set".into(), Value::to_string);
+        let keys: std::collections::BTreeSet<&String> =
+            now.keys().chain(then.keys()).filter(|&key| now.get(key) != then.get(key)).collect();
+        let changes: Vec<String> = keys
+            .iter()
+            .map(|&key| format!("--{} was {} and is now {}", key.replace('_', "-"), show(then.get(key)), show(now.get(key))))
+            .collect();
+        if !changes.is_empty() {
+            refuse!("cannot resume with other settings: {}; restore them, or choose another --out", changes.join(", "));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,50 @@
+//! TensorBoard's event format: protocol buffers in checksummed records.
+
+use prost::Message;
+use std::time::SystemTime;
+
+#[derive(Message)]
+struct Event {
+    #[prost(double, tag = "1")]
+    wall_time: f64,
+    #[prost(int64, tag = "2")]
+    step: i64,
+    #[prost(string, optional, tag = "3")]
+    file_version: Option<String>,
+    #[prost(message, optional, tag = "5")]
+    summary: Option<Summary>,
+}
+
+#[derive(Message)]
+struct Summary {
+    #[prost(message, repeated, tag = "1")]
+    values: Vec<Scalar>,
+}
+
+#[derive(Message)]
+struct Scalar {
+    #[prost(string, tag = "1")]
+    tag: String,
+    #[prost(float, optional, tag = "2")]
+    value: Option<f32>,
+}
+
+fn record(event: Event) -> Vec<u8> {
+    let masked = |bytes: &[u8]| crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes();
+    let data = Event { wall_time: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64(), ..event }.encode_to_vec();
+    let length = (data.len() as u64).to_le_bytes();
+    [&length[..], &masked(&length), &data, &masked(&data)].concat()
+}
+
+/// The first record of a file.
+pub(super) fn header() -> Vec<u8> {
+    record(Event { file_version: Some("brain.Event:2".into()), ..Event::default() })
+}
+
+/// The record of one line of `progress.jsonl`.
+pub(super) fn scalars(line: &serde_json::Value) -> Vec<u8> {
+    let numbers = line.as_object().into_iter().flatten().filter(|(name, _)| *name != "steps");
+    let values =
+        numbers.filter_map(|(name, value)| Some(Scalar { tag: name.clone(), value: Some(value.as_f64()? as f32) })).collect();
+    record(Event { step: line["steps"].as_i64().unwrap_or(0), summary: Some(Summary { values }), ..Event::default() })
+}
