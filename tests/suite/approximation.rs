@@ -1,0 +1,139 @@
+//! Vector observations and continuous actions.
+
+use crate::support::{Scratch, all, at, median};
+use fitgrad_common::policy::{Network, Policy};
+use fitgrad_common::random::{Purpose, normal, stream};
+use fitgrad_common::spaces::{Actions, Axis, VectorSpaces};
+
+fn score(env: &str, options: &str, seeds: u64) -> f64 {
+    median((0..seeds).map(|seed| {
+        let scratch = Scratch::new();
+        scratch.run(&format!("train --env {env} {options} --seed {seed} --out run"));
+        at(&scratch.run(&format!("evaluate --env {env} --policy run")), "/mean_return")
+    }))
+}
+
+#[test]
+fn control_tasks_are_solved_with_the_defaults() {
+    for (env, steps, goal) in [
+        ("CartPole-v1", 20_000, 475.0),
+        ("Acrobot-v1", 30_000, -100.0),
+        ("MountainCar-v0", 100_000, -120.0),
+        ("Pendulum-v1", 100_000, -200.0),
+    ] {
+        let found = score(env, &format!("--steps {steps}"), 7);
+        assert!(found >= goal, "{env}: {found}");
+    }
+}
+
+#[test]
+fn the_variational_estimator_solves_cart_pole_and_stops() {
+    assert!(score("CartPole-v1", "--estimator variational", 5) >= 475.0);
+}
+
+#[test]
+fn every_class_policy_estimator_and_optimiser_learns() {
+    for options in [
+        "--features tiles",
+        "--features polynomial",
+        "--features fourier:100 --policy mlp:16",
+        "--policy linear",
+        "--optimizer natural",
+        "--optimizer gradient",
+        "--discount 1 --horizon 300",
+        "--estimator variational --optimizer natural --steps 60000",
+        "--estimator variance-reduced --steps 200000",
+    ] {
+        let found = score("CartPole-v1", &format!("--steps 15000 {options}"), 3);
+        assert!(found > 100.0, "{options}: {found}, where acting at random gives 22");
+    }
+
+    assert!(score("Pendulum-v1", "--estimator variational --discount 0.95 --steps 1e6", 3) > -800.0);
+}
+
+#[test]
+fn a_network_can_learn_a_table() {
+    let reached = |seed| {
+        at(&Scratch::new().run(&format!("train --env FrozenLake-v1 --policy mlp --steps 60000 --seed {seed}")), "/exact/utility")
+    };
+    assert!(median((0..3).map(reached)) > 0.3, "acting at random gives 0.012");
+}
+
+#[test]
+fn entropy_alone_drives_the_car_to_the_goal() {
+    let scratch = Scratch::new();
+    let arrivals = |policy: &str, log: &str| {
+        scratch.run(&format!("collect --env MountainCar-v0 {policy} --out {log}"));
+        scratch.text(log).lines().filter(|line| line.ends_with(",1,0")).count()
+    };
+    scratch.run("train --env MountainCar-v0 --utility entropy --discount 1 --horizon 120 --steps 100000 --out run");
+    assert!(arrivals("--policy run", "trained.csv") >= 300 && arrivals("", "uniform.csv") == 0);
+}
+
+#[test]
+fn coverage_and_imitation_work_on_vectors() {
+    let scratch = Scratch::new();
+    scratch.run("train --env MountainCar-v0 --utility coverage --steps 50000 --out cover");
+    let progress = scratch.progress("cover");
+    assert!(at(progress.last().unwrap(), "/utility") > 10.0 * at(&progress[0], "/utility"));
+    scratch.run("train --env MountainCar-v0 --steps 60000 --out expert");
+    scratch.run("collect --env MountainCar-v0 --policy expert --episodes 200 --out shown.csv");
+    scratch.run("train --env MountainCar-v0 --utility imitation --demonstrations shown.csv --steps 100000 --out copy");
+    assert!(at(&scratch.run("evaluate --env MountainCar-v0 --policy copy"), "/mean_return") > -150.0);
+}
+
+#[test]
+fn a_limit_holds_on_vectors() {
+    let found = score("CartPole-v1", "--limit reward=50 --steps 60000", 5);
+    // A discounted total of 50 is an episode of 69 steps, or somewhat more on average where lengths vary.
+    assert!((24.0..85.0).contains(&found), "{found}");
+}
+
+/// The value of u = ks + σε where s' = 0.8s + 0.5u + 0.3ε', the reward is -s² - u²/2, s₀ is standard normal and γ = 0.8.
+fn quadratic_value(gain: f64, log_deviation: f64) -> f64 {
+    let (slope, variance) = ((1.0 + 0.5 * gain * gain) / (1.0 - 0.8 * (0.8 + 0.5 * gain).powi(2)), (2.0 * log_deviation).exp());
+    -slope - (0.5 * variance + 0.8 * slope * (0.25 * variance + 0.09)) / 0.2
+}
+
+#[test]
+fn linear_quadratic_gradients_are_covered_by_their_intervals() {
+    let (scratch, mut covered) = (Scratch::new(), 0);
+    let mut policy = Network::new(VectorSpaces { axes: vec![Axis::Real(None)], actions: Actions::Box(vec![None]) }, &[], 0);
+    policy.parameters = vec![-0.25, 0.0, -0.5];
+    Policy::Network(policy).save(&scratch.path("policy.safetensors")).unwrap();
+    let slope = |a: f64, b: f64| (quadratic_value(-0.25 + a, -0.5 + b) - quadratic_value(-0.25 - a, -0.5 - b)) / 2e-6;
+    let truth = [quadratic_value(-0.25, -0.5), slope(1e-6, 0.0), 0.0, slope(0.0, 1e-6)];
+    for seed in 0..25 {
+        let (mut random, mut log) =
+            (stream(seed, Purpose::Episode, 0), "episode,state,action,next_state,reward,terminated\n".to_owned());
+        for episode in 0..400 {
+            let mut state = normal(&mut random);
+            for _ in 0..10 {
+                let action = normal(&mut random) - 0.5 * state;
+                let next = 0.8 * state + 0.5 * action + 0.3 * normal(&mut random);
+                log += &format!("{episode},{state},{action},{next},{},0\n", -state * state - 0.5 * action * action);
+                state = next;
+            }
+        }
+        scratch.write("log.csv", log);
+        let found = scratch.run("estimate --data log.csv --policy policy.safetensors --discount 0.8 --features polynomial:2");
+        let [lower, upper] = ["lower", "upper"]
+            .map(|end| [vec![at(&found, &format!("/utility/{end}"))], all(&found, &format!("/gradient/{end}"))].concat());
+        covered += (0..4).filter(|&i| (lower[i]..upper[i]).contains(&truth[i])).count();
+        assert!(upper[1] - lower[1] < 0.6 * truth[1].abs(), "{found}");
+    }
+    assert!(covered >= 88, "{covered} of 100");
+}
+
+#[test]
+fn a_vector_log_is_improved_on_and_evaluated() {
+    let scratch = Scratch::new();
+    scratch.run("collect --env CartPole-v1 --episodes 600 --out log.parquet");
+    scratch.run("train --data log.parquet --discount 0.9 --out run");
+    assert!(at(&scratch.run("evaluate --env CartPole-v1 --policy run"), "/mean_return") > 60.0);
+    let linear = scratch.run("estimate --data log.parquet --policy run --discount 0.9 --features raw");
+    assert!((7.0..12.5).contains(&at(&linear, "/utility/estimate")), "{}", linear["utility"]);
+    let found = scratch.run("estimate --data log.parquet --policy run --discount 0.9");
+    assert!((9.0..10.5).contains(&at(&found, "/utility/estimate")), "{}", found["utility"]);
+    assert!(all(&found, "/gradient/std_error").iter().filter(|error| **error > 0.0).count() > 4000);
+}
