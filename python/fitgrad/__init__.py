@@ -1,0 +1,7 @@
+"""Policy gradients by double fitted iteration, for any concave utility of the occupancy measure."""
+
+from ._api import Estimate, Interval, Run, collect, estimate, evaluate, solve, train
+from ._policy import Policy
+from ._utility import Utility
+
+__all__ = ["Estimate", "Interval", "Policy", "Run", "Utility", "collect", "estimate", "evaluate", "solve", "train"]

@@ -1,0 +1,55 @@
+"""The learner, as another gRPC implementation sees it."""
+
+import subprocess
+import time
+
+import grpc
+import pytest
+import tomllib
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection_pb2
+
+
+@pytest.fixture
+def learner(scratch):
+    process = subprocess.Popen("fitgrad learner --env Taxi-v4 --steps 1000 --out run".split())  # noqa: SIM905
+    while not (scratch / "run/join.toml").exists():
+        assert process.poll() is None
+        time.sleep(0.01)
+    join = tomllib.loads((scratch / "run/join.toml").read_text())
+    options = [("grpc.ssl_target_name_override", "fitgrad"), ("grpc.enable_http_proxy", 0)]
+    with grpc.secure_channel(join["address"], grpc.ssl_channel_credentials(join["certificate"].encode()), options) as channel:
+        yield channel, ("authorization", f"Bearer {join['token']}"), process
+    process.kill()
+
+
+def work(channel, frames, *metadata):
+    return list(channel.stream_stream("/fitgrad.v1.Learner/Work")(iter(frames), metadata=metadata, timeout=60))
+
+
+def test_health_is_open_and_reflection_needs_the_token(learner):
+    channel, token, _ = learner
+    assert (
+        health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest()).status
+        == health_pb2.HealthCheckResponse.SERVING
+    )
+    reflect = channel.stream_stream("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo")
+    question = reflection_pb2.ServerReflectionRequest(list_services="").SerializeToString()
+    assert b"fitgrad.v1.Learner" in next(reflect(iter([question]), metadata=[token]))
+    with pytest.raises(grpc.RpcError, match="token"):
+        next(reflect(iter([question])))
+
+
+def test_strangers_and_other_versions_get_only_a_message(learner):
+    channel, token, _ = learner
+    with pytest.raises(grpc.RpcError, match="token is missing"):
+        work(channel, [], ("fitgrad-protocol", "1"))
+    with pytest.raises(grpc.RpcError, match="protocol 1 and the actor 0"):
+        work(channel, [], token, ("fitgrad-protocol", "0"))
+
+
+def test_a_malformed_report_does_not_stop_the_run(learner):
+    channel, token, process = learner
+    work(channel, [b"\x0a\x03\xff\xff\xff\x10\x01"], token, ("fitgrad-protocol", "1"))
+    subprocess.run(["fitgrad", "actor", "--join", "run"], check=True, timeout=120)
+    assert process.wait(120) == 0

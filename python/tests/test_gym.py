@@ -1,0 +1,117 @@
+import json
+import os
+import signal
+import subprocess
+import threading
+import time
+
+import fitgrad
+import gymnasium
+import numpy as np
+import pandas as pd
+import pytest
+from oddities import Echo, Masked, Throttle
+
+
+def score(policy, env, episodes):
+    total = 0
+    for seed in range(episodes):
+        (observation, _), over = env.reset(seed=seed), False
+        while not over:
+            observation, reward, terminated, truncated, _ = env.step(policy.predict(observation)[0])
+            total, over = total + reward, terminated or truncated
+    return total / episodes
+
+
+def command(line):
+    return subprocess.run(["fitgrad", *line.split()], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "steps", "episodes", "goal"),
+    [("CartPole-v1", 20_000, 50, 475), ("Blackjack-v1", 150_000, 50_000, -0.07), ("FrozenLake8x8-v1", 60_000, 1000, 0.75)],
+)
+def test_gymnasium_itself_scores_the_policy(name, steps, episodes, goal):
+    runs = [fitgrad.train(f"gym:{name}", steps=steps, seed=seed) for seed in range(3)]
+    assert np.median([score(fitgrad.Policy.load(run.out, seed=0), gymnasium.make(name), episodes) for run in runs]) >= goal
+    assert pd.DataFrame(runs[0].history).steps.iloc[-1] == runs[0].result["steps"]
+
+
+@pytest.mark.parametrize("kind", ["discrete", "tuple", "multi", "dict", "mixed"])
+def test_spaces_of_every_kind_are_learned(kind):
+    run = fitgrad.train(lambda: Echo(kind), steps=4000)
+    assert (run.out / "policy.csv").exists() == (kind != "mixed")
+    assert score(run.policy, Echo(kind), 200) > 0.9
+
+
+def test_unsupported_spaces_and_names_are_refused():
+    with pytest.raises(ValueError, match="Text observations"):
+        fitgrad.train(Echo, env_arg={"kind": "text"})
+    with pytest.raises(ValueError, match="CartPole"):
+        fitgrad.train("gym:CartPol-v1")
+    with pytest.raises(ValueError, match="--steps"):
+        fitgrad.train("Taxi-v4", stepz=5)
+    with pytest.raises(TypeError, match="function"):
+        fitgrad.train(Echo())
+
+
+def test_an_environment_registered_in_this_process_reaches_the_actors():
+    gymnasium.register("Local-v0", lambda **_: Echo("tuple"))
+    assert fitgrad.train("gym:Local-v0", steps=500).policy.predict((1, -1), deterministic=True) == (-1, None)
+
+
+def test_the_command_takes_a_module_and_arguments_and_keeps_its_output_clean():
+    env = "--env gym:oddities:Echo-v0 --env-arg kind=tuple --env-arg fault=print"
+    assert json.loads(command(f"train {env} --steps 500 --out run --json").stdout)["steps"] >= 500
+    assert json.loads(command(f"evaluate {env} --policy run --json").stdout)["mean_return"] == 1
+    assert command(f"collect {env} --episodes 5 --out log.csv").returncode == 0
+    assert len(pd.read_csv("log.csv")) == 5
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"), [("raise", ["Traceback", "oddities.py", "the gearbox jammed"]), ("nan", ["reward", "NaN"])]
+)
+def test_a_failure_reaches_the_user_with_the_actors_name(fault, words):
+    done = command(f"train --env gym:oddities:Echo-v0 --env-arg fault={fault}")
+    assert done.returncode == 1
+    assert all(word in done.stderr for word in [*words, "actor local-0"]), done.stderr
+
+
+def test_a_hung_simulator_loses_its_order_to_another_actor():
+    fitgrad.train(Echo, env_arg={"fault": "hang"}, steps=3000, actors=2, out="run")
+    assert os.path.exists("hung")
+    assert (fitgrad.train(Echo, steps=3000).out / "policy.csv").read_text() == open("run/policy.csv").read()  # noqa: SIM115
+
+
+@pytest.mark.parametrize("vector", [False, True])
+def test_masks_are_honoured(vector):
+    run = fitgrad.train(lambda: Masked(vector), steps=2000)
+    assert run.policy.predict(Masked(vector).view, deterministic=True, action_mask=[1, 1, 0])[0] == 1
+
+
+def test_a_cost_from_info_is_limited():
+    run = fitgrad.train(Throttle, limit={"cost": 4}, steps=20_000)
+    log = pd.read_csv(fitgrad.collect(Throttle, run.policy, episodes=5000, out="log.csv"))
+    assert log.cost.mean() <= 4 and log.reward.mean() > 1.5
+    with pytest.raises(RuntimeError, match="info has no `fuel`"):
+        fitgrad.train(Throttle, limit={"fuel": 1})
+
+
+@pytest.mark.parametrize("name", ["Taxi-v4", "Pendulum-v1"])
+def test_a_seeded_run_repeats_with_any_number_of_actors(name):
+    runs = [fitgrad.train(f"gym:{name}", steps=6000, seed=3, actors=actors) for actors in (1, 3)]
+    assert len({(run.out / "policy.safetensors").read_bytes() for run in runs}) == 1
+
+
+def test_training_releases_the_gil_and_honours_ctrl_c(scratch):
+    def interrupt():
+        while not (scratch / "run/progress.jsonl").exists() or not (scratch / "run/progress.jsonl").read_text():
+            time.sleep(0.01)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    # A shell starts its background jobs with Ctrl-C ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=interrupt, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        fitgrad.train("FrozenLake-v1", steps=10**10, out="run")
+    assert fitgrad.Policy.load("run").actions == [0, 1, 2, 3]

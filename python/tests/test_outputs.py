@@ -1,0 +1,74 @@
+"""What fitgrad writes, read by the tools that it is written for."""
+
+import pickle
+import subprocess
+
+import fitgrad
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from oddities import Echo
+from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+
+def exported(run, observations):
+    subprocess.run(["fitgrad", "export", "--policy", run.out, "--out", "policy.onnx"], check=True)
+    onnx.checker.check_model("policy.onnx", full_check=True)
+    session = onnxruntime.InferenceSession("policy.onnx")
+    return dict(
+        zip([output.name for output in session.get_outputs()], session.run(None, {"observation": observations}), strict=True)
+    )
+
+
+@pytest.mark.parametrize(
+    ("env", "observations"),
+    [
+        ("CartPole-v1", np.random.default_rng(0).normal(0, 0.2, (50, 4)).astype("f")),
+        ("Pendulum-v1", np.random.default_rng(0).normal(0, 1, (50, 3)).astype("f")),
+        (lambda: Echo("mixed"), np.float32([[cue, 1, 1, 1, 1] for cue in (-1, 0, 1)])),
+        ("FrozenLake-v1", np.array([0, 4, 14])),
+    ],
+)
+def test_onnx_acts_as_the_policy_does(env, observations):
+    run = fitgrad.train(env, steps=3000)
+    found, policy = exported(run, observations), pickle.loads(pickle.dumps(run.policy))
+    np.testing.assert_allclose(found["action"], policy.predict(observations, deterministic=True)[0], atol=1e-4)
+    if policy.actions:
+        np.testing.assert_allclose(found["probabilities"], [policy.probabilities(row) for row in observations], atol=1e-4)
+
+
+def test_tensorboard_reads_every_update():
+    run = fitgrad.train("FrozenLake-v1", steps=5000)
+    events = EventAccumulator(str(run.out)).Reload().Scalars("utility")
+    np.testing.assert_allclose(
+        [(event.step, event.value) for event in events], [(line["steps"], line["utility"]) for line in run.history], 1e-6
+    )
+
+
+def chromium(run, flag):
+    quiet = ["--no-sandbox", "--disable-gpu", "--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    page = (run.out / "report.html").resolve().as_uri()
+    command = ["chromium", "--headless", *quiet, "--user-data-dir=profile", "--window-size=1150,1700", flag, page]
+    return subprocess.run(command, check=True, capture_output=True, text=True, timeout=120).stdout
+
+
+def test_the_report_is_drawn_by_a_browser():
+    run = fitgrad.train("FrozenLake8x8-v1", utility="entropy", steps=50_000)
+    page = chromium(run, "--dump-dom")
+    assert all(
+        title in page for title in ["Utility", "Suboptimality", "Gradient variance", "Throughput", "Occupancy", "Settings"]
+    )
+    chromium(run, "--screenshot=report.png")
+    pixels = np.asarray(Image.open("report.png").convert("RGB")).astype(int)
+    assert (pixels[..., 2] - pixels[..., 0] > 40).mean() > 0.02
+
+
+def test_labels_stay_text_in_a_browser(scratch):
+    label = "<img src=x onerror=document.write(42424)>"
+    (scratch / "odd.csv").write_text(
+        f"state,action,next_state,probability,terminated,reward\n,,{label},1,0,0\n{label},{label},e,1,1,1\n"
+    )
+    page = chromium(fitgrad.train("odd.csv", steps=100), "--dump-dom")
+    assert "&lt;img src=x" in page and "<img" not in page
