@@ -1,0 +1,43 @@
+rule_files: [../prometheus/alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  - name: a run that loses its actors, and with them its progress
+    interval: 1m
+    input_series:
+      - {series: fitgrad_actors_connected, values: 2x4 0x30}
+      - {series: fitgrad_steps_total, values: 0+1000x4 4000x30}
+      - {series: fitgrad_finished, values: 0x35}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: FitgradNoActors}
+      - {eval_time: 10m, alertname: FitgradNoProgress}
+      - eval_time: 8m
+        alertname: FitgradNoActors
+        exp_alerts: [{exp_labels: {severity: warning}, exp_annotations: {summary: The learner has no actors.}}]
+      - eval_time: 25m
+        alertname: FitgradNoProgress
+        exp_alerts:
+          - {exp_labels: {severity: warning}, exp_annotations: {summary: No round of episodes has arrived for ten minutes.}}
+
+  - name: a finished run is quiet
+    interval: 1m
+    input_series:
+      - {series: fitgrad_actors_connected, values: 0x30}
+      - {series: fitgrad_steps_total, values: 4000x30}
+      - {series: fitgrad_finished, values: 1x30}
+    alert_rule_test:
+      - {eval_time: 25m, alertname: FitgradNoActors}
+      - {eval_time: 25m, alertname: FitgradNoProgress}
+
+  - name: a large shift matters until the data make up for it
+    interval: 1m
+    input_series:
+      - {series: fitgrad_chi_square, values: 500x30}
+      - {series: fitgrad_steps_total, values: 10000x15 10000000x15}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: FitgradPoorCoverage
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "The data are worth under 1,000 steps of the current policy."}
+      - {eval_time: 25m, alertname: FitgradPoorCoverage}
