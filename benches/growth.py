@@ -29,7 +29,7 @@ def growth() -> None:
         logs = estimate(33_000), estimate(330_000)
         yield row(f"Rows for `estimate`: {logs[0].result['steps']:,} → {logs[1].result['steps']:,}", *logs)
         seconds = " → ".join(figure(median(kernel("update", n))) for n in (128, 1280))
-        yield ["Features of an FPG update: 128 → 1,280", seconds, seconds, ""]
+        yield ["Features of an FPG update: 128 → 1,280", seconds, "", ""]
 
     table(["Ten times the", "Seconds", "CPU s", "Largest process, MB"], rows())
 

@@ -20,6 +20,12 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 WORK = ROOT / "target" / "bench"
 FITGRAD = os.environ.get("FITGRAD", str(ROOT / "target" / "release" / "fitgrad"))
+PACKAGES = {
+    "jax": ("rejax==0.1.3", "gymnax==0.0.9"),
+    "torch": ("stable-baselines3", "d3rlpy"),
+    "numpy": ("numpy", "gymnasium", "icu-sepsis"),
+    "fitgrad": ("gymnasium[box2d]",),
+}
 MODEL_HEADER = ["state", "action", "next_state", "probability", "terminated", "reward"]
 
 
@@ -68,21 +74,19 @@ def kernel(job: str, argument: object, threads: int = 1) -> list[float]:
     return list(measure(command, {"RAYON_NUM_THREADS": str(threads)}).result)
 
 
-def python_with(name: str, *packages: str) -> Path:
-    """The interpreter of a virtual environment that has `packages`."""
+def python_with(name: str) -> Path:
+    """The interpreter of a virtual environment that has the `PACKAGES` of `name`."""
     folder = WORK / f"venv-{name}"
     if not (folder / "ready").exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        subprocess.run([folder / "bin/pip", "install", "--quiet", "--disable-pip-version-check", *packages], check=True)
+        subprocess.run([folder / "bin/pip", "install", "--quiet", "--disable-pip-version-check", *PACKAGES[name]], check=True)
         (folder / "ready").touch()
     return folder / "bin/python"
 
 
 def icu_sepsis() -> Path:
     if not (WORK / "clinicians.csv").exists():
-        subprocess.run(
-            [python_with("numpy", "numpy", "gymnasium", "icu-sepsis"), ROOT / "examples/icu_sepsis.py", WORK], check=True
-        )
+        subprocess.run([python_with("numpy"), ROOT / "examples/icu_sepsis.py", WORK], check=True)
     return WORK / "icu-sepsis.csv"
 
 
@@ -94,12 +98,12 @@ def model(name: str, rows: Iterable[Sequence[object]]) -> Path:
     return path
 
 
-def random_model(states: int, scale: float = 1, seed: int = 0) -> Path:
+def random_model(states: int, scale: float = 1) -> Path:
     """Four actions with three next states each, and no end."""
-    draw = random.Random(seed)
+    draw = random.Random(0)
     pairs = ((s, a, scale * draw.uniform(-1, 1)) for s in range(states) for a in range(4))
     rows = ([s, a, draw.randrange(states), p, 0, r] for s, a, r in pairs for p in (0.6, 0.3, 0.1))
-    return model(f"random-{states}-{scale}-{seed}", rows)
+    return model(f"random-{states}-{scale}", rows)
 
 
 def chain(length: int, slip: float) -> Path:

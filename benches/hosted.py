@@ -1,6 +1,7 @@
 """Gymnasium environments, and many actors. These need the Python package, which is installed from this checkout."""
 
 import contextlib
+import functools
 import json
 import os
 import random
@@ -15,8 +16,12 @@ from pathlib import Path
 from harness import FITGRAD, ROOT, WORK, figure, measure, python_with, spread, table
 
 
+@functools.cache
 def _python() -> Path:
-    return python_with("fitgrad", str(ROOT), "gymnasium[box2d]")
+    """The environment is kept between runs, so the checkout is installed into it again for each."""
+    python = python_with("fitgrad")
+    subprocess.run([python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", ROOT], check=True)
+    return python
 
 
 def gymnasium() -> None:

@@ -90,7 +90,7 @@ def bound() -> None:
     table(["Problem", "Updates with the bound above the gap", "Last bound", "Last gap"], rows())
 
 
-def control(factors: tuple[float, ...] = (1, 5)) -> None:
+def control() -> None:
     def row(env: str, steps: float, goal: int) -> list[object]:
         runs = [train(f"--env {env} --steps {steps} --seed {seed}", score=f"--env {env}") for seed in SEEDS]
         returns = [run.result["evaluation"]["mean_return"] for run in runs]
@@ -106,4 +106,4 @@ def control(factors: tuple[float, ...] = (1, 5)) -> None:
         ]
 
     header = ["Task", "Steps", "Median", "Each seed", "Of 9", "CPU s", "MB"]
-    table(header, (row(env, steps * factor, goal) for env, steps, goal in CONTROL for factor in factors))
+    table(header, (row(env, steps * factor, goal) for env, steps, goal in CONTROL for factor in (1, 5)))

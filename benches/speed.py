@@ -9,17 +9,12 @@ from typing import Any
 from harness import FITGRAD, ROOT, WORK, figure, fitgrad, kernel, measure, python_with, spread, table, train
 
 SEEDS = range(5)
-PACKAGES = {
-    "jax": ("rejax==0.1.3", "gymnax==0.0.9"),
-    "torch": ("stable-baselines3", "d3rlpy"),
-    "numpy": ("numpy", "gymnasium", "icu-sepsis"),
-}
 Rows = Iterator[list[str]]
 
 
 def peer(environment: str, script: str, *arguments: object, threads: int = 1) -> Any:
     """A peer is held to as many cores as it has threads, since idle threads that spin would count against it."""
-    python = python_with(environment, *PACKAGES[environment])
+    python = python_with(environment)
     command = ["taskset", "--cpu-list", f"0-{threads - 1}", python, ROOT / "benches/peers" / script, *arguments]
     return measure(command, {"OPENBLAS_NUM_THREADS": str(threads)}).result
 
