@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import threading
@@ -101,6 +102,14 @@ def test_a_cost_from_info_is_limited():
 def test_a_seeded_run_repeats_with_any_number_of_actors(name):
     runs = [fitgrad.train(f"gym:{name}", steps=6000, seed=3, actors=actors) for actors in (1, 3)]
     assert len({(run.out / "policy.safetensors").read_bytes() for run in runs}) == 1
+
+
+@pytest.mark.parametrize("name", ["gym-network", "gym-table"])
+def test_a_stored_run_of_format_1_goes_on(name):
+    shutil.copytree(f"tests/stored/1/{name}", "run")
+    before = pd.read_json("run/progress.jsonl", lines=True)
+    run = fitgrad.train(out="run", resume=True, steps=3000)
+    assert run.result["resumed_from_steps"] == before.steps.iloc[-1] and run.result["steps"] >= 3000
 
 
 def test_training_releases_the_gil_and_honours_ctrl_c(scratch):

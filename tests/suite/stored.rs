@@ -2,7 +2,21 @@
 
 use crate::support::{Scratch, assert_close, at};
 
-const RUNS: [&str; 4] = ["table-fitted", "table-variance-reduced", "network-fitted", "network-variational"];
+/// The runs of `gym:` environments are resumed by the Python package's tests.
+const RUNS: [&str; 12] = [
+    "table-fitted",
+    "table-limit",
+    "table-timed",
+    "table-variance-reduced",
+    "table-variational",
+    "network-continuous",
+    "network-entropy",
+    "network-fitted",
+    "network-limit",
+    "network-on-table",
+    "network-variance-reduced",
+    "network-variational",
+];
 
 #[test]
 fn run_folders_of_format_1_resume_and_report() {
@@ -31,6 +45,20 @@ fn policies_of_format_1_act_as_they_did() {
         1e-12,
     );
     assert!(at(&scratch.run("evaluate --env CartPole-v1 --policy stored/1/network-fitted"), "/mean_return") > 50.0);
+}
+
+#[test]
+fn networks_of_format_1_take_the_very_actions_that_they_took() {
+    for (name, env) in [("network-fitted", "CartPole-v1"), ("network-continuous", "Pendulum-v1")] {
+        let scratch = Scratch::new();
+        scratch.run(&format!("collect --env {env} --policy stored/1/{name} --episodes 1 --out now.csv"));
+        // Rounding differs between types of CPU, and a pendulum amplifies it, so only the first steps are compared.
+        let numbers = |file: &str| -> Vec<f64> {
+            let text = scratch.text(file);
+            text.lines().skip(1).take(30).flat_map(|line| line.split(',')).map(|cell| cell.parse().unwrap()).collect()
+        };
+        assert_close(&numbers("now.csv"), &numbers(&format!("stored/1/{name}/episode.csv")), 1e-4);
+    }
 }
 
 #[test]
