@@ -6,13 +6,13 @@ mod commands;
 mod config;
 mod context;
 mod onnx;
-mod options;
 pub mod plot;
 mod report;
 mod run;
 mod setup;
 mod terminal;
 
+pub use config::{Config, Options};
 pub use context::{Context, Outcome, UtilityMaker};
 
 use commands::Command;
@@ -23,18 +23,16 @@ use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-/// Runs the command that `arguments` name, for a program that embeds fitgrad.
-pub fn execute(arguments: Vec<OsString>, context: Context) -> Result<Outcome> {
-    let parsed = config::parse(arguments)?
-        .map_err(|error| Error::Input(error.to_string().trim_start_matches("error: ").trim_end().to_owned()))?;
-    terminal::start_logging(parsed.quiet);
-    parsed.command.run(context)
+/// Runs a command, for a program that embeds fitgrad.
+pub fn execute(config: Config, context: Context) -> Result<Outcome> {
+    terminal::start_logging(config.quiet);
+    config.command.run(context)
 }
 
 /// Runs as a whole program: prints the result or the error, and returns the exit code.
 pub fn main(arguments: Vec<OsString>, mut context: Context) -> u8 {
     let run = || {
-        let parsed = config::parse(arguments)?.unwrap_or_else(|error| error.exit());
+        let parsed = Config::from_arguments(&arguments)?.unwrap_or_else(|error| error.exit());
         terminal::start_logging(parsed.quiet);
         if matches!(parsed.command, Command::Train(_) | Command::Learner(_)) {
             // The first signal asks for the policy so far. A second Ctrl-C ends the program at once.

@@ -1,13 +1,14 @@
 //! Turns options into environments, logs and problems.
 
+use crate::config::numbers::Whole;
+use crate::config::options::{Ending, EnvOptions, GoalOptions, LogOptions, RegressionOptions, TimeOptions};
 use crate::context::Context;
-use crate::options::{Ending, EnvOptions, GoalOptions, LogOptions, RegressionOptions, TimeOptions};
 use crate::terminal::Progress;
 use fitgrad_actor::{environments, rollout::Rollouts};
 use fitgrad_common::error::unknown;
 use fitgrad_common::files::features;
 use fitgrad_common::log::{Log, Reading};
-use fitgrad_common::policy::Policy;
+use fitgrad_common::policy::{Policy, Tabular};
 use fitgrad_common::spaces::{Spaces, Spec};
 use fitgrad_common::work::Recipe;
 use fitgrad_common::{Error, Result, refuse};
@@ -88,7 +89,12 @@ impl LogOptions {
 
 impl TimeOptions {
     pub(crate) fn objective(&self) -> Result<Objective> {
-        Objective::new(self.discount, self.horizon)
+        Objective::new(self.discount, self.horizon.map(|horizon| horizon.0 as u32))
+    }
+
+    /// Takes the horizon of a timed policy, unless one was given.
+    pub(crate) fn follow(&mut self, policy: &Tabular) {
+        self.horizon = self.horizon.or((policy.layers() > 1).then_some(Whole(policy.layers() as u64)));
     }
 }
 
@@ -118,7 +124,7 @@ impl RegressionOptions {
             _ => return Err(unknown("function class", kind, &KINDS)),
         };
         let Some(class) = class else { refuse!("--features {text}: after the colon comes a whole number from 1") };
-        Ok(Settings { seed, class, ridge: self.ridge, per_step: self.per_step, ..Settings::default() })
+        Ok(Settings { seed, class, ridge: self.ridge.map(|ridge| ridge.0), per_step: self.per_step, ..Settings::default() })
     }
 }
 
@@ -185,7 +191,7 @@ impl GoalOptions {
         }
         let mut cells = Cells::new(&spec, objective);
         if let (Spaces::Vector(spaces), true) = (&spec.spaces, of_distribution.is_some() || !context.utilities.is_empty()) {
-            cells = cells.with_grid(spaces, self.bins)?;
+            cells = cells.with_grid(spaces, self.bins.map(|bins| bins.0 as usize))?;
         }
         let place = |name: &str| spec.signal(name).map(|signal| cells.layout.signal(signal));
         let mut goal = Goal::default();

@@ -6,7 +6,7 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -20,18 +20,15 @@ from ._utility import Array, OverPairs
 PROGRAM = [sys.executable, "-m", "fitgrad"]
 
 
-def _flags(name: str, value: Any) -> Iterator[str]:
-    flag = "--" + name.replace("_", "-")
-    if value is True:
-        yield flag
-    elif isinstance(value, Mapping):
-        for key, item in value.items():
-            text = repr(item) if name == "env_arg" else ":".join(map(str, item)) if isinstance(item, tuple | list) else item
-            yield f"{flag}={key}={text}"
-    elif isinstance(value, list | tuple):
-        yield from (f"{flag}={item}" for item in value)
-    elif value is not None and value is not False:
-        yield f"{flag}={value}"
+def _plain(value: Any) -> Any:
+    """`value` as JSON can hold it. NumPy's scalars become Python's, and paths text."""
+    if isinstance(value, np.generic):
+        return _plain(value.item())
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value if value is None or isinstance(value, bool) else str(value)
 
 
 def _terms(utility: Any) -> list[tuple[Any, float]]:
@@ -64,6 +61,8 @@ def run(command: str, options: dict[str, Any]) -> dict[str, Any]:
         options["env"] = f"gym:{getattr(env, '__name__', 'function')}" if callable(env) else env
     elif not _is_path(env):
         raise TypeError("env must be a name, or a function that makes an environment: each actor needs one of its own")
+    if isinstance(arguments := options.get("env_arg"), Mapping):
+        options["env_arg"] = [f"{key}={(item.item() if isinstance(item, np.generic) else item)!r}" for key, item in arguments.items()]
     names = []
     for term, weight in _terms(options.pop("utility", None) or []):
         if not isinstance(term, str):
@@ -82,7 +81,8 @@ def run(command: str, options: dict[str, Any]) -> dict[str, Any]:
             if hasattr(options.get(name), "to_csv"):
                 options[name].to_csv(path := os.path.join(folder, f"{name}.csv"), index=False)
                 options[name] = path
-        arguments = [command, *(flag for name, value in (options | {"utility": names}).items() for flag in _flags(name, value))]
+        text = json.dumps(_plain(options | ({"utility": names} if names else {})))
         fit_predict = None if regressor is None else functools.partial(_fit_predict, regressor)
-        result: dict[str, Any] = json.loads(_native.execute(arguments, PROGRAM, factory, utilities, data, policy, fit_predict))
+        answer = _native.execute(command, text, PROGRAM, factory, utilities, data, policy, fit_predict)
+    result: dict[str, Any] = json.loads(answer)
     return result

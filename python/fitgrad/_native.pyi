@@ -14,7 +14,8 @@ class Policy:
 
 def main(arguments: Sequence[str], program: Sequence[str]) -> int: ...
 def execute(
-    arguments: Sequence[str],
+    command: str,
+    options: str,
     program: Sequence[str],
     factory: bytes,
     utilities: Sequence[Callable[..., object]],

@@ -5,7 +5,7 @@ mod policy;
 mod simulator;
 
 use callbacks::{Custom, Raised, Scikit};
-use fitgrad::{Context, UtilityMaker};
+use fitgrad::{Config, Context, UtilityMaker};
 use fitgrad_common::Error;
 use fitgrad_common::files::frame::{Column, Frame};
 use numpy::PyReadonlyArray1;
@@ -47,12 +47,13 @@ fn frame(columns: Vec<(String, Bound<PyAny>)>) -> PyResult<Frame> {
     Ok(frame)
 }
 
-/// Runs a command without the GIL, and returns its result as JSON.
+/// Runs a command without the GIL. Its options and its result are JSON objects.
 #[pyfunction]
 #[allow(clippy::too_many_arguments)]
 fn execute(
     py: Python,
-    arguments: Vec<OsString>,
+    command: &str,
+    options: &str,
     program: Vec<OsString>,
     factory: Vec<u8>,
     utilities: Vec<Py<PyAny>>,
@@ -60,6 +61,8 @@ fn execute(
     policy: Option<PyRef<Policy>>,
     regressor: Option<Py<PyAny>>,
 ) -> PyResult<String> {
+    let options = serde_json::from_str(options).map_err(|error| PyValueError::new_err(error.to_string()))?;
+    let config = Config::from_options(command, options).map_err(exception)?;
     let (raised, data, policy) = (Raised::default(), data.map(frame).transpose()?, policy.map(|policy| policy.inner.clone()));
     let outcome = py.detach(|| {
         let maker = |make| -> UtilityMaker { Custom::maker(make, raised.clone()) };
@@ -73,7 +76,7 @@ fn execute(
             policy,
             regressor: regressor.map(|fit_predict| Box::new(Scikit { fit_predict, raised: raised.clone() }) as _),
         };
-        fitgrad::execute(arguments, context)
+        fitgrad::execute(config, context)
     });
     raised.take().map_or_else(|| outcome.map(|outcome| outcome.json.to_string()).map_err(exception), Err)
 }

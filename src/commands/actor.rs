@@ -3,9 +3,10 @@
 use crate::context::{Context, Outcome};
 use clap::Args;
 use fitgrad_common::Result;
+use serde::Deserialize;
 use std::path::PathBuf;
 
-#[derive(Args)]
+#[derive(Args, Deserialize)]
 pub(crate) struct Actor {
     /// The join file that the learner writes, or its run folder
     #[arg(long, value_name = "FILE")]

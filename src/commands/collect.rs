@@ -1,7 +1,8 @@
 //! `fitgrad collect`.
 
+use crate::config::numbers::Count;
+use crate::config::options::{EnvOptions, Seed, TimeOptions};
 use crate::context::{Context, Outcome};
-use crate::options::{EnvOptions, Seed, TimeOptions, count};
 use crate::setup::open_policy;
 use crate::terminal::Progress;
 use clap::Args;
@@ -9,17 +10,18 @@ use fitgrad_actor::rollout::Rollouts;
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::work::Order;
 use fitgrad_common::{Result, log, refuse};
+use serde::Deserialize;
 use std::path::PathBuf;
 use std::time::Instant;
 
-#[derive(Args)]
+#[derive(Args, Deserialize)]
 pub(crate) struct Collect {
     /// The policy [default: uniform]
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
     /// The number of episodes
-    #[arg(long, default_value = "1000", value_parser = count)]
-    episodes: u64,
+    #[arg(long, default_value = "1000")]
+    episodes: Count,
     /// The log to write: .csv, .tsv or .parquet
     #[arg(long, value_name = "LOG")]
     out: PathBuf,
@@ -27,10 +29,13 @@ pub(crate) struct Collect {
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     signals: Vec<String>,
     #[command(flatten)]
+    #[serde(flatten)]
     env: EnvOptions,
     #[command(flatten)]
+    #[serde(flatten)]
     time: TimeOptions,
     #[command(flatten)]
+    #[serde(flatten)]
     seed: Seed,
 }
 
@@ -62,14 +67,14 @@ impl Collect {
         super::require_new(&self.out)?;
         let given = self.policy.as_ref().map(|path| open_policy(path, &mut context)).transpose()?.map(|(policy, _)| policy);
         let signals = self.signals.into_iter().filter(|name| name != "reward").collect();
-        let (_, mut rollouts, policy) = self.env.rollouts(given, signals, self.seed.seed, &context)?;
+        let (_, mut rollouts, policy) = self.env.rollouts(given, signals, self.seed.get(), &context)?;
         rollouts.follow(policy.clone(), false);
         let (cut, mut steps) = (self.time.objective()?.cut(rollouts.spec().time_limit), 0);
         let names: Vec<String> = rollouts.spec().signals.iter().map(|signal| signal.name.clone()).collect();
-        let counted = batches(&mut rollouts, self.episodes, cut, &context)
+        let counted = batches(&mut rollouts, self.episodes.0, cut, &context)
             .inspect(|batch| steps += batch.as_ref().map_or(0, Episodes::step_count));
         log::write(&self.out, &policy, &names, counted)?;
-        let (log, episodes) = (self.out.display().to_string(), self.episodes);
+        let (log, episodes) = (self.out.display().to_string(), self.episodes.0);
         Ok(Outcome {
             text: format!("wrote {episodes} episodes, {steps} steps, to {log}\n"),
             json: serde_json::json!({ "episodes": episodes, "steps": steps, "log": log }),

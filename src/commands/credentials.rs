@@ -5,9 +5,10 @@ use clap::Args;
 use fitgrad_common::Result;
 use fitgrad_common::error::Context;
 use fitgrad_proto::join::Credentials;
+use serde::Deserialize;
 use std::path::PathBuf;
 
-#[derive(Args)]
+#[derive(Args, Deserialize)]
 pub(crate) struct Make {
     /// Where actors will find the learner
     #[arg(long, value_name = "HOST:PORT")]

@@ -1,7 +1,8 @@
 //! `fitgrad estimate`.
 
+use crate::config::numbers::{Whole, parsed};
+use crate::config::options::{GoalOptions, LogOptions, RegressionOptions, Seed};
 use crate::context::{Context, Outcome};
-use crate::options::{GoalOptions, LogOptions, RegressionOptions, Seed};
 use crate::setup::{open_policy, places_of_rows};
 use crate::terminal::{number, table};
 use clap::{Args, ValueEnum};
@@ -12,15 +13,35 @@ use fitgrad_common::policy::Policy;
 use fitgrad_common::spaces::{Spaces, positions};
 use fitgrad_common::{Result, refuse};
 use fitgrad_learner::estimate::{self, Asked, Interval, Study, importance};
+use serde::Deserialize;
 use std::path::{Path, PathBuf};
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 enum Estimator {
     Fitted,
     Importance,
 }
 
-#[derive(Args)]
+/// A number of resamples. `true` stands for the usual one.
+#[derive(Clone, Copy)]
+struct Resamples(usize);
+
+impl std::str::FromStr for Resamples {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text == "true" { Ok(Self(500)) } else { text.parse().map(|count: Whole<2, 100_000>| Self(count.0 as usize)) }
+    }
+}
+
+impl<'de> Deserialize<'de> for Resamples {
+    fn deserialize<D: serde::Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        parsed(source)
+    }
+}
+
+#[derive(Args, Deserialize)]
 pub(crate) struct Estimate {
     /// The policy: a run folder, a safetensors file or a CSV file
     #[arg(long, value_name = "FILE")]
@@ -30,20 +51,25 @@ pub(crate) struct Estimate {
     estimator: Estimator,
     /// The share of logs in which an interval should cover the truth
     #[arg(long, default_value_t = 0.95)]
+    #[serde(deserialize_with = "parsed")]
     confidence: f64,
     /// Take the intervals from this many resamples of the episodes
-    #[arg(long, value_name = "RESAMPLES", num_args = 0..=1, default_missing_value = "500", value_parser = clap::value_parser!(u32).range(2..=100_000))]
-    bootstrap: Option<u32>,
+    #[arg(long, value_name = "RESAMPLES", num_args = 0..=1, default_missing_value = "true")]
+    bootstrap: Option<Resamples>,
     /// Write the covariance of the gradient's estimate here, as CSV
     #[arg(long, value_name = "FILE")]
     covariance: Option<PathBuf>,
     #[command(flatten)]
+    #[serde(flatten)]
     log: LogOptions,
     #[command(flatten)]
+    #[serde(flatten)]
     goal: GoalOptions,
     #[command(flatten)]
+    #[serde(flatten)]
     regression: RegressionOptions,
     #[command(flatten)]
+    #[serde(flatten)]
     seed: Seed,
 }
 
@@ -74,7 +100,7 @@ impl Estimate {
         self.covariance.as_deref().map_or(Ok(()), super::require_new)?;
         let (original, rows) = open_policy(&self.policy, &mut context)?;
         if let Policy::Tabular(policy) = &original {
-            self.goal.time.horizon = self.goal.time.horizon.or((policy.layers() > 1).then_some(policy.layers() as u32));
+            self.goal.time.follow(policy);
         }
         let wanted = Reading {
             signals: &self.goal.signal_names(),
@@ -86,11 +112,11 @@ impl Estimate {
         let (spec, episodes, probabilities) =
             (log.spec(policy.spaces()), log.episodes(&policy.spaces())?, std::mem::take(&mut log.probabilities));
         drop(log);
-        let settings = self.regression.settings(&spec.spaces, self.seed.seed)?;
+        let settings = self.regression.settings(&spec.spaces, self.seed.get())?;
         let (problem, regressor) = (self.goal.problem(spec, settings, &self.log, &context)?, context.regressor.take());
         let asked = Asked {
             confidence: self.confidence,
-            bootstrap: self.bootstrap.map(|n| n as usize),
+            bootstrap: self.bootstrap.map(|resamples| resamples.0),
             covariance: self.covariance.is_some(),
             check: &|| context.check(),
         };

@@ -2,8 +2,9 @@
 
 use super::collect::batches;
 use super::solve::totals;
+use crate::config::numbers::Count;
+use crate::config::options::{EnvOptions, GoalOptions, LogOptions, Seed};
 use crate::context::{Context, Outcome};
-use crate::options::{EnvOptions, GoalOptions, LogOptions, Seed, count};
 use crate::setup::{open_policy, places_of_rows};
 use crate::terminal::{number, table};
 use clap::Args;
@@ -12,38 +13,46 @@ use fitgrad_learner::problem::Settings;
 use fitgrad_learner::tabular::{chain::Chain, exact};
 use fitgrad_learner::utility::Utility;
 use fitgrad_numerics::vector::mean_and_error;
+use serde::Deserialize;
 use serde_json::json;
 use std::path::PathBuf;
 
-#[derive(Args)]
+#[derive(Args, Deserialize)]
 pub(crate) struct Evaluate {
     /// The policy: a run folder, a safetensors file or a CSV file [default: uniform]
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
     /// The number of episodes
-    #[arg(long, default_value = "100", value_parser = count)]
-    episodes: u64,
+    #[arg(long, default_value = "100")]
+    episodes: Count,
     /// Take the likeliest action
     #[arg(long)]
     greedy: bool,
     #[command(flatten)]
+    #[serde(flatten)]
     env: EnvOptions,
     #[command(flatten)]
+    #[serde(flatten)]
     goal: GoalOptions,
     #[command(flatten)]
+    #[serde(flatten)]
     seed: Seed,
 }
 
 impl Evaluate {
     pub(crate) fn run(mut self, mut context: Context) -> Result<Outcome> {
         let given = self.policy.as_ref().map(|path| open_policy(path, &mut context)).transpose()?;
-        let (recipe, mut rollouts, policy) =
-            self.env.rollouts(given.as_ref().map(|given| given.0.clone()), self.goal.signal_names(), self.seed.seed, &context)?;
+        let (recipe, mut rollouts, policy) = self.env.rollouts(
+            given.as_ref().map(|given| given.0.clone()),
+            self.goal.signal_names(),
+            self.seed.get(),
+            &context,
+        )?;
         if let Policy::Tabular(policy) = &policy {
-            self.goal.time.horizon = self.goal.time.horizon.or((policy.layers() > 1).then_some(policy.layers() as u32));
+            self.goal.time.follow(policy);
         }
         let problem = self.goal.problem(rollouts.spec().clone(), Settings::default(), &LogOptions::default(), &context)?;
-        let (mut result, mut rows) = (json!({ "episodes": self.episodes }), Vec::new());
+        let (mut result, mut rows) = (json!({ "episodes": self.episodes.0 }), Vec::new());
         if let (Recipe::Model(model), Policy::Tabular(table)) = (recipe, &policy) {
             let process = exact::known(model, problem.objective)?;
             let chain = Chain::new(&process, if self.greedy { table.greedy() } else { table.clone() });
@@ -65,14 +74,14 @@ impl Evaluate {
         }
         rollouts.follow(policy, self.greedy);
         let (mut returns, mut steps) = (Vec::new(), 0);
-        for batch in batches(&mut rollouts, self.episodes, problem.objective.cut(problem.spec.time_limit), &context) {
+        for batch in batches(&mut rollouts, self.episodes.0, problem.objective.cut(problem.spec.time_limit), &context) {
             let batch = batch?;
             returns.extend(batch.returns());
             steps += batch.step_count();
         }
         let (mean, error) = mean_and_error(&returns);
         (result["mean_return"], result["std_error"], result["steps"]) = (json!(mean), json!(error), json!(steps));
-        rows.insert(0, ["mean return".into(), format!("{} ± {} over {} episodes", number(mean), number(error), self.episodes)]);
+        rows.insert(0, ["mean return".into(), format!("{} ± {} over {} episodes", number(mean), number(error), self.episodes.0)]);
         Ok(Outcome { json: result, text: table(&rows) })
     }
 }

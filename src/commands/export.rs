@@ -8,9 +8,10 @@ use fitgrad_common::error::Context as _;
 use fitgrad_common::policy::{Network, Policy, Tabular, scaling::INPUT_LIMIT};
 use fitgrad_common::spaces::{Actions, Axis, MOST_PAIRS, unit_scale};
 use fitgrad_common::{Result, files::atomic, refuse};
+use serde::Deserialize;
 use std::{io::Write, path::PathBuf};
 
-#[derive(Args)]
+#[derive(Args, Deserialize)]
 pub(crate) struct Export {
     /// The policy: a run folder, a safetensors file or a CSV file
     #[arg(long, value_name = "FILE")]

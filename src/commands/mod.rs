@@ -14,9 +14,11 @@ pub(crate) mod train;
 use crate::context::{Context, Outcome};
 use clap::Subcommand;
 use fitgrad_common::Result;
+use serde::Deserialize;
 use std::path::PathBuf;
 
-#[derive(Subcommand)]
+#[derive(Subcommand, Deserialize)]
+#[serde(tag = "command", rename_all = "lowercase")]
 pub(crate) enum Command {
     /// Train a policy, with actor processes on this machine or from a log
     Train(train::Train),

@@ -31,7 +31,7 @@ pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Res
     if folder.has_checkpoint() {
         refuse!("{} holds a run in an environment; choose another --out", folder.path.display());
     }
-    let found = offline::improve(&problem, &episodes, options.method.caution, &|| context.check())?;
+    let found = offline::improve(&problem, &episodes, options.method.caution.0, &|| context.check())?;
 
     folder.write("run.toml", &recorded.text)?;
     let clock = Clock { steps: episodes.step_count() as u64, episodes: episodes.lengths.len() as u64, updates: 1 };

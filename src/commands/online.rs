@@ -57,9 +57,9 @@ pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Res
     let (mut fleet, door) = network.open(&options.running, &folder, problem.settings.seed, (recipe, spec))?;
     let mut run = Run { problem, training, folder, recorded, truth, started, resumed, last: None };
     let actors = options.running.actors.filter(|_| run.training.stop(&run.problem).is_none());
-    let mut children = Children::spawn(actors.unwrap_or(0), &door.path, &context)?;
+    let mut children = Children::spawn(actors.map_or(0, |count| count.0 as u32), &door.path, &context)?;
 
-    let stopped = run.train(&mut fleet, &mut children, options.running.checkpoint_every, &context);
+    let stopped = run.train(&mut fleet, &mut children, options.running.checkpoint_every.0, &context);
     // Whatever ended the run, what it learned is kept.
     let saved = run.save();
     let outcome = run.conclude(*stopped.as_ref().unwrap_or(&Stop::Interrupted));

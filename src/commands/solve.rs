@@ -1,26 +1,29 @@
 //! `fitgrad solve`.
 
+use crate::config::options::{EnvOptions, GoalOptions, LogOptions};
 use crate::context::{Context, Outcome};
-use crate::options::{EnvOptions, GoalOptions, LogOptions};
 use crate::terminal::{number, table};
 use clap::Args;
 use fitgrad_common::{Result, policy::Policy, refuse, work::Recipe};
 use fitgrad_learner::problem::{Problem, Settings};
 use fitgrad_learner::tabular::{chain::Chain, exact};
+use serde::Deserialize;
 use serde_json::{Value, json};
 use std::path::PathBuf;
 
 /// About a minute's worth of operations.
 const EFFORT: f64 = 6e10;
 
-#[derive(Args)]
+#[derive(Args, Deserialize)]
 pub(crate) struct Solve {
     /// Write an optimal policy here: .csv or .safetensors
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
     #[command(flatten)]
+    #[serde(flatten)]
     env: EnvOptions,
     #[command(flatten)]
+    #[serde(flatten)]
     goal: GoalOptions,
 }
 

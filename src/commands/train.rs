@@ -1,18 +1,19 @@
 //! The options of `fitgrad train` and `fitgrad learner`.
 
 use super::{offline, online};
+use crate::config::numbers::{Amount, Count, Whole};
+use crate::config::options::{EnvOptions, GoalOptions, LogOptions, RegressionOptions, Seed};
 use crate::context::{Context, Outcome};
-use crate::options::{EnvOptions, GoalOptions, LogOptions, RegressionOptions, Seed, amount, count};
 use crate::setup::open_policy;
 use clap::{Args, ValueEnum};
 use fitgrad_common::error::{Context as _, unknown};
 use fitgrad_common::{Result, policy::Policy, refuse, spaces::Spaces};
 use fitgrad_learner::optimizer;
 use fitgrad_learner::problem::{self, Budget, Settings};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
-#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize)]
+#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Estimator {
     Fitted,
@@ -20,7 +21,7 @@ pub(crate) enum Estimator {
     VarianceReduced,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize)]
+#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 enum Optimizer {
     Natural,
@@ -29,15 +30,15 @@ enum Optimizer {
     Projected,
 }
 
-#[derive(Args, Clone, Serialize)]
+#[derive(Args, Clone, Serialize, Deserialize)]
 pub(crate) struct Train {
     /// The run folder [default: a new one under runs/]
     #[arg(long, value_name = "DIR")]
-    #[serde(skip)]
+    #[serde(skip_serializing)]
     pub out: Option<PathBuf>,
     /// Go on from the folder's checkpoint
     #[arg(long)]
-    #[serde(skip)]
+    #[serde(skip_serializing)]
     pub resume: bool,
     #[command(flatten)]
     #[serde(flatten)]
@@ -56,7 +57,7 @@ pub(crate) struct Train {
     pub running: Running,
 }
 
-#[derive(Args, Clone, Serialize)]
+#[derive(Args, Clone, Serialize, Deserialize)]
 #[command(next_help_heading = "Method")]
 pub(crate) struct Method {
     /// tabular, linear, mlp, mlp:64,64, or a file to start from
@@ -72,20 +73,20 @@ pub(crate) struct Method {
     #[arg(long)]
     time_in_state: bool,
     /// The variational estimator's δ
-    #[arg(long, default_value_t = Settings::default().delta, value_parser = amount)]
-    delta: f64,
+    #[arg(long, default_value_t = Amount(Settings::default().delta))]
+    delta: Amount,
     /// The variational estimator's bound on the shadow reward
-    #[arg(long, default_value_t = Settings::default().shadow_box, value_parser = amount)]
-    shadow_box: f64,
+    #[arg(long, default_value_t = Amount(Settings::default().shadow_box))]
+    shadow_box: Amount,
     /// From a log alone, the standard errors by which values are marked down
-    #[arg(long, default_value_t = 1.0, value_parser = amount)]
-    pub caution: f64,
+    #[arg(long, default_value = "1")]
+    pub caution: Amount,
     /// The most vector episodes to keep
-    #[arg(long, value_name = "MIB", default_value_t = Settings::default().replay_bytes as u64 >> 20, value_parser = count)]
-    replay_size: u64,
+    #[arg(long, value_name = "MIB", default_value = "64")]
+    replay_size: Count,
     /// The fewest steps between updates; raise it to keep many actors busy from the start
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..=20_000_000))]
-    round_steps: u64,
+    #[arg(long, value_name = "N", default_value = "1")]
+    round_steps: Whole<1, 20_000_000>,
     #[command(flatten)]
     #[serde(flatten)]
     regression: RegressionOptions,
@@ -95,24 +96,24 @@ pub(crate) struct Method {
 }
 
 /// The settings that a resume may change.
-#[derive(Args, Clone, Serialize)]
+#[derive(Args, Clone, Serialize, Deserialize)]
 #[command(next_help_heading = "Running")]
 pub(crate) struct Running {
     /// Stop after this many steps
-    #[arg(long, value_name = "N", value_parser = count)]
-    steps: Option<u64>,
+    #[arg(long, value_name = "N")]
+    steps: Option<Count>,
     /// Stop after this many episodes
-    #[arg(long, value_name = "K", value_parser = count)]
-    episodes: Option<u64>,
+    #[arg(long, value_name = "K")]
+    episodes: Option<Count>,
     /// Stop when the suboptimality bound is under this
-    #[arg(long, value_name = "E", value_parser = amount)]
-    tolerance: Option<f64>,
+    #[arg(long, value_name = "E")]
+    tolerance: Option<Amount>,
     /// The actor processes that train starts [default: one for each core but one, at most 8]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1024))]
-    pub actors: Option<u32>,
+    #[arg(long, value_name = "N")]
+    pub actors: Option<Whole<1, 1024>>,
     /// The time between checkpoints
-    #[arg(long, value_name = "SECONDS", default_value_t = 30.0, value_parser = amount)]
-    pub checkpoint_every: f64,
+    #[arg(long, value_name = "SECONDS", default_value = "30")]
+    pub checkpoint_every: Amount,
     /// Where to listen for actors; port 0 is any free one
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:0")]
     pub listen: String,
@@ -157,8 +158,8 @@ impl Train {
             (None, None) => refuse!("give --env to train in an environment, or --data to train from a log"),
             (None, Some(_)) => offline::run(self, shape, context),
             (Some(_), _) => {
-                let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
-                self.running.actors = local.then(|| self.running.actors.unwrap_or((cores - 1).clamp(1, 8)));
+                let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
+                self.running.actors = local.then(|| self.running.actors.unwrap_or(Whole((cores - 1).clamp(1, 8))));
                 online::run(self, shape, context)
             }
         }
@@ -221,7 +222,7 @@ impl Train {
         }
         method.policy.get_or_insert_with(|| if tabular { "tabular" } else { "mlp" }.into());
         method.regression.features.get_or_insert_with(|| if labelled { "tabular" } else { "fourier" }.into());
-        let regressions = method.regression.settings(spaces, method.seed.seed)?;
+        let regressions = method.regression.settings(spaces, method.seed.get())?;
         if labelled && regressions.class != problem::Class::Usual && !(tabular && estimator == problem::Estimator::Fitted) {
             refuse!("a feature file serves the fitted estimator with a tabular policy; leave out --features here");
         }
@@ -231,11 +232,15 @@ impl Train {
             hidden,
             start,
             timed: method.time_in_state,
-            delta: method.delta,
-            shadow_box: method.shadow_box,
-            replay_bytes: (method.replay_size as usize).saturating_mul(1 << 20),
-            round_steps: method.round_steps,
-            budget: Budget { steps: running.steps, episodes: running.episodes, tolerance: running.tolerance },
+            delta: method.delta.0,
+            shadow_box: method.shadow_box.0,
+            replay_bytes: (method.replay_size.0 as usize).saturating_mul(1 << 20),
+            round_steps: method.round_steps.0,
+            budget: Budget {
+                steps: running.steps.map(|steps| steps.0),
+                episodes: running.episodes.map(|episodes| episodes.0),
+                tolerance: running.tolerance.map(|tolerance| tolerance.0),
+            },
             ..regressions
         })
     }

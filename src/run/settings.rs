@@ -1,6 +1,7 @@
 //! `run.toml`, and the check that a resume has the settings and files that its run began with.
 
-use crate::commands::train::Train;
+use crate::commands::{Command, train::Train};
+use crate::config::Config;
 use fitgrad_common::error::Context;
 use fitgrad_common::{Result, refuse};
 use std::{fs::File, io, path::Path};
@@ -26,11 +27,26 @@ fn checksum(path: &Path) -> io::Result<String> {
     Ok(format!("a file with checksum {:08x}", sum.crc32c()))
 }
 
+/// The settings that a resume must keep.
+fn fixed(options: &Train) -> Result<Table> {
+    let changeable = Table::try_from(&options.running).or_refuse("the settings")?;
+    let all = Table::try_from(options).or_refuse("the settings")?;
+    Ok(all.into_iter().filter(|(key, _)| !changeable.contains_key(key)).collect())
+}
+
+/// A fingerprint's settings, as today's options read them.
+fn typed(fingerprint: &str) -> Result<Table> {
+    const SUBJECT: &str = "the checkpoint's settings";
+    match Config::from_options("train", toml::from_str(fingerprint).or_fail(SUBJECT)?).or_fail(SUBJECT)?.command {
+        Command::Train(options) => fixed(&options),
+        _ => unreachable!("the command was named"),
+    }
+}
+
 impl Recorded {
     pub(crate) fn new(options: &Train) -> Result<Self> {
         let mut all = Table::try_from(options).or_refuse("the settings")?;
-        let changeable = Table::try_from(&options.running).or_refuse("the settings")?;
-        let mut fixed: Table = all.clone().into_iter().filter(|(key, _)| !changeable.contains_key(key)).collect();
+        let mut fixed = fixed(options)?;
         for key in FILES {
             // A folder that happens to be called `tabular` or `Taxi-v4` is not what these words mean.
             let is_word = |text: &&str| {
@@ -50,12 +66,9 @@ impl Recorded {
         Ok(Self { text: all.to_string(), fingerprint: fixed.to_string() })
     }
 
-    /// Refuses settings that differ from those of a checkpoint, by name.
+    /// Refuses settings that differ from those of a checkpoint, by name. Options that are newer than it have their defaults.
     pub(crate) fn require_same(&self, earlier: &str) -> Result<()> {
-        let (now, then) = (
-            self.fingerprint.parse::<Table>().or_fail("the settings")?,
-            earlier.parse::<Table>().or_fail("the checkpoint's settings")?,
-        );
+        let (now, then) = (typed(&self.fingerprint)?, typed(earlier)?);
         let show = |value: Option<&Value>| value.map_or("not set".into(), Value::to_string);
         let keys: std::collections::BTreeSet<&String> =
             now.keys().chain(then.keys()).filter(|&key| now.get(key) != then.get(key)).collect();

@@ -131,6 +131,28 @@ fn flags_win_over_the_file_and_run_toml_repeats_the_run() {
 }
 
 #[test]
+fn a_file_is_typed_as_flags_are() {
+    let scratch = Scratch::new();
+    let lake = "env = 'FrozenLake-v1'\n";
+    scratch.write("a.toml", format!("{lake}steps = 2e3\ndiscount = '0.9'\nlimit = {{cost = 0.9}}\nutility = 'reward'"));
+    scratch.run("train --config a.toml --out a");
+    scratch.run("train --env FrozenLake-v1 --steps 2000 --discount 0.9 --limit cost=0.9 --out b");
+    assert_eq!(scratch.text("a/run.toml"), scratch.text("b/run.toml"));
+    for (line, words) in [
+        ("seed = [0, 1]", ["--seed", "one value"]),
+        ("steps = -5", ["--steps", "whole number"]),
+        ("estimator = 'best'", ["--estimator", "variational"]),
+        ("linger = 'yes'", ["--linger", "true or false"]),
+    ] {
+        scratch.write("wrong.toml", format!("{lake}{line}"));
+        scratch.fails("train --config wrong.toml", 2, &words);
+    }
+    scratch.write("export.toml", "policy = 'a'");
+    scratch.fails("export --config export.toml", 2, &["--out is needed"]);
+    scratch.run("export --config export.toml --out a.onnx");
+}
+
+#[test]
 fn labels_stay_text_in_reports_and_spreadsheets() {
     let scratch = Scratch::new();
     scratch.write("odd.csv", format!("{MODEL_HEADER},,<script>,1,0,0\n<script>,=SUM(A1),<script>,1,0,1\n<script>,b,end,1,1,0\n"));

@@ -1,25 +1,11 @@
 //! The options that several commands share.
 
+use super::numbers::{Amount, Count, Whole, parsed};
 use clap::{Args, ValueEnum};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 
-/// A count from 1, which may be written as `2000000`, `2_000_000` or `2e6`.
-pub(crate) fn count(text: &str) -> Result<u64, String> {
-    let number =
-        text.replace('_', "").parse::<f64>().ok().filter(|number| (1.0..=1e15).contains(number) && number.fract() == 0.0);
-    number.map(|number| number as u64).ok_or_else(|| "it must be a whole number from 1 to 1e15".to_owned())
-}
-
-/// A finite number from 0.
-pub(crate) fn amount(text: &str) -> Result<f64, String> {
-    text.parse()
-        .ok()
-        .filter(|number: &f64| (0.0..=1e15).contains(number))
-        .ok_or_else(|| "it must be a number from 0 to 1e15".to_owned())
-}
-
-#[derive(Args, Clone, Default, Serialize)]
+#[derive(Args, Clone, Default, Serialize, Deserialize)]
 #[command(next_help_heading = "Environment")]
 pub(crate) struct EnvOptions {
     /// A built-in (FrozenLake8x8-v1, CartPole-v1, ...), a model file, or gym:ID
@@ -30,14 +16,14 @@ pub(crate) struct EnvOptions {
     pub env_arg: Vec<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize)]
+#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Ending {
     Terminated,
     Truncated,
 }
 
-#[derive(Args, Clone, Default, Serialize)]
+#[derive(Args, Clone, Default, Serialize, Deserialize)]
 #[command(next_help_heading = "Logs")]
 pub(crate) struct LogOptions {
     /// A log: CSV, TSV, Parquet, JSON Lines or a Minari folder
@@ -51,18 +37,19 @@ pub(crate) struct LogOptions {
     pub episodes_end: Option<Ending>,
 }
 
-#[derive(Args, Clone, Serialize)]
+#[derive(Args, Clone, Serialize, Deserialize)]
 #[command(next_help_heading = "Goal")]
 pub(crate) struct TimeOptions {
     /// The discount of each later step
     #[arg(long, default_value_t = 0.99, allow_negative_numbers = true)]
+    #[serde(deserialize_with = "parsed")]
     pub discount: f64,
     /// The number of steps that count
     #[arg(long)]
-    pub horizon: Option<u32>,
+    pub horizon: Option<Whole<0, { u32::MAX as u64 }>>,
 }
 
-#[derive(Args, Clone, Serialize)]
+#[derive(Args, Clone, Serialize, Deserialize)]
 #[command(next_help_heading = "Goal")]
 pub(crate) struct GoalOptions {
     /// reward, entropy, coverage, imitation, worst-case or barrier; repeat it for a weighted sum
@@ -85,7 +72,7 @@ pub(crate) struct GoalOptions {
     pub demonstrations: Option<PathBuf>,
     /// The bins along each axis of a vector observation, for entropy, coverage and imitation
     #[arg(long)]
-    pub bins: Option<usize>,
+    pub bins: Option<Count>,
     /// The values that a signal can take, where no environment declares them
     #[arg(long, value_name = "SIGNAL=LOW:HIGH")]
     pub range: Vec<String>,
@@ -94,23 +81,29 @@ pub(crate) struct GoalOptions {
     pub time: TimeOptions,
 }
 
-#[derive(Args, Clone, Default, Serialize)]
+#[derive(Args, Clone, Default, Serialize, Deserialize)]
 #[command(next_help_heading = "Method")]
 pub(crate) struct RegressionOptions {
     /// tabular, a feature file, fourier[:COUNT], tiles[:TILINGS], polynomial[:DEGREE] or raw
     #[arg(long)]
     pub features: Option<String>,
     /// The penalty on the regressions' squared weights
-    #[arg(long, value_parser = amount, allow_negative_numbers = true)]
-    pub ridge: Option<f64>,
+    #[arg(long, allow_negative_numbers = true)]
+    pub ridge: Option<Amount>,
     /// One regression for each step of the horizon
     #[arg(long)]
     pub per_step: bool,
 }
 
-#[derive(Args, Clone, Copy, Serialize)]
+#[derive(Args, Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Seed {
     /// The seed of every random choice
-    #[arg(long, default_value_t = 0, value_parser = clap::value_parser!(u64).range(..=i64::MAX as u64), help_heading = "Method")]
-    pub seed: u64,
+    #[arg(long, default_value = "0", help_heading = "Method")]
+    seed: Whole<0, { i64::MAX as u64 }>,
+}
+
+impl Seed {
+    pub(crate) fn get(self) -> u64 {
+        self.seed.0
+    }
 }
