@@ -42,8 +42,20 @@ impl<'a> Left<'a> {
 
 /// Sets `out` to `left · right + bias`, where `out` and `right` have rows of `width`. Without a bias, adds to `out`.
 pub fn multiply(out: &mut [f32], left: Left, right: &[f32], width: usize, bias: Option<&[f32]>) {
-    let product = Product { out, left, right, width, bias, triangle: None };
-    product.run();
+    Product { out, left, right, width, start: bias.map_or(Start::Out, Start::Bias), triangle: None }.run();
+}
+
+/// Sets `out` to `left · right`, where `out` and `right` have rows of `width`.
+pub fn product(out: &mut [f32], left: Left, right: &[f32], width: usize) {
+    Product { out, left, right, width, start: Start::Zero, triangle: None }.run();
+}
+
+/// What a product is added to.
+#[derive(Clone, Copy)]
+enum Start<'a> {
+    Zero,
+    Bias(&'a [f32]),
+    Out,
 }
 
 struct Product<'a> {
@@ -51,7 +63,7 @@ struct Product<'a> {
     left: Left<'a>,
     right: &'a [f32],
     width: usize,
-    bias: Option<&'a [f32]>,
+    start: Start<'a>,
     /// Computes only what reaches the lower triangle, where `out` starts at this row.
     triangle: Option<usize>,
 }
@@ -106,7 +118,11 @@ impl Product<'_> {
         let span = V * S::F32_LANES;
         let mut sums = [[simd.splat_f32s(0.0); V]; R];
         for (i, sum) in sums.iter_mut().enumerate() {
-            let first = self.bias.unwrap_or(&self.out[(row + i) * self.width..]);
+            let first = match self.start {
+                Start::Zero => continue,
+                Start::Bias(bias) => bias,
+                Start::Out => &self.out[(row + i) * self.width..],
+            };
             sum.copy_from_slice(S::as_simd_f32s(&first[column..column + span]).0);
         }
         let Left { values, row_step, depth_step } = self.left;
@@ -151,8 +167,15 @@ pub fn gram(rows: usize, width: usize, fill: impl Fn(usize, &mut [f32]) + Sync) 
         for (number, first) in range.clone().step_by(BLOCK).enumerate() {
             let block = &mut block[..BLOCK.min(range.end - first) * width];
             block.chunks_exact_mut(width).enumerate().for_each(|(i, row)| fill(first + i, row));
-            Product { out: &mut sum, left: Left::transposed(block, width), right: block, width, bias: None, triangle: Some(0) }
-                .run();
+            Product {
+                out: &mut sum,
+                left: Left::transposed(block, width),
+                right: block,
+                width,
+                start: Start::Out,
+                triangle: Some(0),
+            }
+            .run();
             if (number + 1) % BLOCKS_PER_SUM == 0 || first + BLOCK >= range.end {
                 total.iter_mut().zip(&mut sum).for_each(|(total, sum)| *total += f64::from(std::mem::take(sum)));
             }
@@ -166,6 +189,27 @@ pub fn gram(rows: usize, width: usize, fill: impl Fn(usize, &mut [f32]) + Sync) 
         _ => (0..pieces).into_par_iter().map(|i| part(rows * i / pieces..rows * (i + 1) / pieces)).collect(),
     };
     ndarray::Array2::from_shape_fn((width, width), |(i, j)| parts.iter().map(|part| part[i.max(j) * width + i.min(j)]).sum())
+}
+
+/// Writes the transpose of `rows` × `columns` values, which lie in rows of `width`, in rows of `out_width`.
+pub fn transpose(out: &mut [f32], out_width: usize, values: &[f32], width: usize, (rows, columns): (usize, usize)) {
+    let whole = rows / LANES * LANES;
+    vectorised(
+        #[inline(always)]
+        || {
+            for first in (0..whole).step_by(LANES) {
+                let lines: [&[f32]; LANES] = std::array::from_fn(|i| &values[(first + i) * width..][..columns]);
+                for (column, out) in (0..columns).zip(out.chunks_exact_mut(out_width)) {
+                    out[first..first + LANES].copy_from_slice(&lines.map(|line| line[column]));
+                }
+            }
+        },
+    );
+    for row in whole..rows {
+        for column in 0..columns {
+            out[column * out_width + row] = values[row * width + column];
+        }
+    }
 }
 
 /// The inner product of two rows of whole [`LANES`].
@@ -211,6 +255,34 @@ pub fn tanh(values: &mut [f32]) {
     );
 }
 
+/// eˣ for x ≤ 0, to within 3e-7 of its size, and never under e⁻⁴⁰, so that its products are not subnormal.
+#[inline(always)]
+pub fn exp_of_negative(x: f32) -> f32 {
+    // Adding this leaves the nearest whole number in the last bits of the sum.
+    const ROUNDER: f32 = 12_582_912.0;
+    const LN_2_REST: f32 = -1.904_654_2e-9;
+    let x = if x > -40.0 { x } else { -40.0 };
+    let shifted = x.mul_add(std::f32::consts::LOG2_E, ROUNDER);
+    let twos = shifted - ROUNDER;
+    let rest = twos.mul_add(-LN_2_REST, twos.mul_add(-std::f32::consts::LN_2, x));
+    let series =
+        [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0].iter().fold(1.0f32 / 720.0, |sum, &term| sum.mul_add(rest, term));
+    f32::from_bits(series.to_bits().wrapping_add(shifted.to_bits() << 23))
+}
+
+/// The lanes of the widest vectors.
+pub const WIDE_LANES: usize = 16;
+
+/// The inner product of two rows of whole [`WIDE_LANES`].
+#[inline(always)]
+pub(crate) fn wide_dot<S: Simd>(simd: S, a: &[f32], b: &[f32]) -> f32 {
+    let mut sum = simd.splat_f32s(0.0);
+    for (&a, &b) in S::as_simd_f32s(a).0.iter().zip(S::as_simd_f32s(b).0) {
+        sum = simd.mul_add_f32s(a, b, sum);
+    }
+    simd.reduce_sum_f32s(sum)
+}
+
 /// Replaces each value, a number of whole turns, by its cosine, to within 1e-5.
 pub fn cosine_of_turns(values: &mut [f32]) {
     vectorised(
@@ -246,6 +318,21 @@ mod tests {
             let plain: f32 = bias[20] + (0..5).map(|k| row[k] * right[k * 24 + 20]).sum::<f32>();
             assert!((alone[20] - plain).abs() < 1e-5);
         }
+    }
+
+    #[test]
+    fn a_transpose_swaps_rows_and_columns() {
+        let (values, mut out) = (numbers(19 * 16), vec![0.0; 13 * 24]);
+        transpose(&mut out, 24, &values, 16, (19, 13));
+        assert!((0..19).all(|row| (0..13).all(|column| out[column * 24 + row] == values[row * 16 + column])));
+    }
+
+    #[test]
+    fn the_exponential_matches_the_standard_library() {
+        for x in (0..4000).map(|i| i as f32 * -0.01) {
+            assert!((f64::from(exp_of_negative(x)) / f64::from(x).exp() - 1.0).abs() < 4e-7, "{x}");
+        }
+        assert_eq!(exp_of_negative(f32::NEG_INFINITY), exp_of_negative(-40.0));
     }
 
     #[test]

@@ -1,0 +1,115 @@
+//! Distributions on evenly spaced *atoms* from 0 to 1 (Bellemare, Dabney and Munos, 2017).
+
+use crate::floats::Floats;
+use crate::simd::{WIDE_LANES, exp_of_negative, wide_dot};
+use pulp::{Arch, Simd, WithSimd};
+
+/// The places of the atoms.
+#[derive(Clone)]
+pub struct Atoms(Floats);
+
+impl Atoms {
+    /// `count` atoms, a whole multiple of [`WIDE_LANES`].
+    pub fn new(count: usize) -> Self {
+        assert!(count > 0 && count.is_multiple_of(WIDE_LANES));
+        let places: Vec<f32> = (0..count).map(|atom| atom as f32 / (count - 1) as f32).collect();
+        Self(Floats::from(&places[..]))
+    }
+
+    /// Where each atom is.
+    pub fn places(&self) -> &[f32] {
+        &self.0
+    }
+
+    /// Turns rows of logits into probabilities, and writes the mean of each row.
+    pub fn softmax(&self, logits: &mut [f32], means: &mut Vec<f32>) {
+        means.resize(logits.len() / self.0.len(), 0.0);
+        Arch::new().dispatch(Softmax { places: &self.0, logits, means });
+    }
+
+    /// Adds to `target` the distribution of `offset + slope × X`, where X has these `probabilities`.
+    ///
+    /// Each mass is shared between the two nearest atoms, which keeps the mean unless the mass lies beyond an end.
+    #[inline(always)]
+    pub fn project(&self, probabilities: &[f32], offset: f32, slope: f32, target: &mut [f32]) {
+        let last = (self.0.len() - 1) as f32;
+        for (&mass, &place) in probabilities.iter().zip(self.places()) {
+            let position = (slope.mul_add(place, offset) * last).clamp(0.0, last);
+            // Each atom takes what its hat function gives, which costs less in vectors than two scattered additions do.
+            for (sum, &atom) in target.iter_mut().zip(self.places()) {
+                let share = 1.0 - atom.mul_add(last, -position).abs();
+                *sum = mass.mul_add(if share > 0.0 { share } else { 0.0 }, *sum);
+            }
+        }
+    }
+}
+
+struct Softmax<'a> {
+    places: &'a [f32],
+    logits: &'a mut [f32],
+    means: &'a mut [f32],
+}
+
+impl WithSimd for Softmax<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        for row in self.logits.chunks_exact_mut(self.places.len()) {
+            let row = S::as_mut_simd_f32s(row).0;
+            let top = simd.reduce_max_f32s(row.iter().fold(row[0], |top, &logits| simd.max_f32s(top, logits)));
+            for logits in row {
+                *logits = simd.sub_f32s(*logits, simd.splat_f32s(top));
+            }
+        }
+        for logit in self.logits.iter_mut() {
+            *logit = exp_of_negative(*logit);
+        }
+        for (row, mean) in self.logits.chunks_exact_mut(self.places.len()).zip(self.means) {
+            let weights = S::as_mut_simd_f32s(row).0;
+            let mut total = simd.splat_f32s(0.0);
+            for &weights in &*weights {
+                total = simd.add_f32s(total, weights);
+            }
+            let scale = simd.splat_f32s(simd.reduce_sum_f32s(total).recip());
+            for weights in weights {
+                *weights = simd.mul_f32s(*weights, scale);
+            }
+            *mean = wide_dot(simd, row, self.places);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn example(atoms: &Atoms) -> (Vec<f32>, f32) {
+        let mut logits: Vec<f32> = (0..atoms.places().len()).map(|i| 3.0 * (i as f32).sin() + 50.0).collect();
+        let mut means = Vec::new();
+        atoms.softmax(&mut logits, &mut means);
+        (logits, means[0])
+    }
+
+    #[test]
+    fn the_softmax_matches_the_one_in_doubles() {
+        let (found, mean) = example(&Atoms::new(32));
+        let mut expected: Vec<f64> = (0..32).map(|i| 3.0 * f64::from(i).sin()).collect();
+        crate::vector::softmax(&mut expected);
+        assert!(found.iter().zip(&expected).all(|(&found, expected)| (f64::from(found) - expected).abs() < 1e-6));
+        let plain: f64 = expected.iter().zip(0..).map(|(p, i)| p * f64::from(i) / 31.0).sum();
+        assert!((f64::from(mean) - plain).abs() < 1e-6);
+    }
+
+    #[test]
+    fn a_projection_keeps_the_mass_and_maps_the_mean() {
+        let atoms = Atoms::new(48);
+        let (probabilities, mean) = example(&atoms);
+        for (offset, slope, expected) in [(0.07, 0.9, 0.07 + 0.9 * mean), (0.4, 0.0, 0.4), (2.0, 0.5, 1.0), (-2.0, 0.5, 0.0)] {
+            let mut target = vec![0.0; 48];
+            atoms.project(&probabilities, offset, slope, &mut target);
+            let found: f32 = target.iter().zip(atoms.places()).map(|(p, place)| p * place).sum();
+            assert!((target.iter().sum::<f32>() - 1.0).abs() < 1e-5 && (found - expected).abs() < 1e-5, "{offset}, {slope}");
+        }
+    }
+}
