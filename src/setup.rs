@@ -101,12 +101,13 @@ impl TimeOptions {
 impl RegressionOptions {
     /// The default settings, with these regressions.
     pub(crate) fn settings(&self, spaces: &Spaces, seed: u64) -> Result<Settings> {
-        const KINDS: [&str; 5] = ["tabular", "fourier", "tiles", "polynomial", "raw"];
+        const KINDS: [&str; 6] = ["tabular", "learned", "fourier", "tiles", "polynomial", "raw"];
         let text = self.features.as_deref().unwrap_or_default();
         let (kind, size) = text.split_once(':').map_or((text, None), |(kind, size)| (kind, Some(size)));
         let size = |usual: usize| size.map_or(Some(usual), |size| size.parse().ok().filter(|&size| size > 0));
         let class = match (kind, spaces) {
             ("", _) | ("tabular", Spaces::Table(_)) => Some(Class::Usual),
+            ("learned", _) if text == kind => Some(Class::Learned),
             (_, Spaces::Table(table)) if !KINDS.contains(&kind) && (Path::new(text).exists() || text.contains('.')) => {
                 Some(Class::Given(features::read(text.as_ref(), &table.states)?))
             }
@@ -119,7 +120,7 @@ impl RegressionOptions {
                 refuse!("--features {text} is for vectors; labelled states take `tabular` or a feature file")
             }
             (_, Spaces::Vector(_)) if kind == "tabular" || Path::new(text).exists() => {
-                refuse!("--features {text} is for labelled states; vectors take fourier, tiles, polynomial or raw")
+                refuse!("--features {text} is for labelled states; vectors take learned, fourier, tiles, polynomial or raw")
             }
             _ => return Err(unknown("function class", kind, &KINDS)),
         };

@@ -1,8 +1,8 @@
 //! Batches of whole episodes, as columns.
 
+use crate::observations::{Observations, widen};
 use crate::spaces::{Actions, Spaces, Spec, is_usable};
-use crate::{Result, fail};
-
+use crate::{Result, fail, with_numbers};
 use foldhash::{HashMap, fast::FixedState};
 use serde::{Deserialize, Serialize};
 use std::hash::{BuildHasher, Hash, Hasher};
@@ -48,13 +48,13 @@ pub struct TableSteps {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct VectorSteps {
     /// The observations, in rows.
-    pub observations: Vec<f32>,
+    pub observations: Observations,
     /// The action of each step, in rows: a discrete one's position, or a continuous one before clipping.
     pub actions: Vec<f32>,
     /// The signals of each step, in rows.
     pub signals: Vec<f64>,
-    /// The probability, or density, with which each action was drawn. NaN where a log does not say.
-    pub probabilities: Vec<f32>,
+    /// The logarithm of the probability, or density, with which each action was drawn. NaN where a log does not say.
+    pub log_probabilities: Vec<f32>,
     /// For each observation, whether each action is allowed. Empty if the environment has no masks.
     pub masks: Vec<bool>,
     /// Whether each episode terminated, rather than being cut short.
@@ -67,11 +67,14 @@ impl VectorSteps {
         fn column<T: Copy>(parts: &[&VectorSteps], of: fn(&VectorSteps) -> &[T]) -> Vec<T> {
             parts.iter().map(|part| of(part)).collect::<Vec<_>>().concat()
         }
+        let mut observations = Observations::new(parts.first().map(|part| part.observations.element()).unwrap_or_default());
+        observations.reserve(parts.iter().map(|part| part.observations.len()).sum());
+        parts.iter().for_each(|part| observations.append(&part.observations, 0..part.observations.len()));
         Self {
-            observations: column(parts, |part| &part.observations),
+            observations,
             actions: column(parts, |part| &part.actions),
             signals: column(parts, |part| &part.signals),
-            probabilities: column(parts, |part| &part.probabilities),
+            log_probabilities: column(parts, |part| &part.log_probabilities),
             masks: column(parts, |part| &part.masks),
             terminated: column(parts, |part| &part.terminated),
         }
@@ -116,6 +119,10 @@ impl TableSteps {
         let width = self.signals.len() / self.pair.len();
         &self.signals[outcome * width..][..width]
     }
+}
+
+fn all_usable<T: Copy + Into<f64>>(numbers: &[T]) -> bool {
+    numbers.iter().fold(true, |all, &x| all & is_usable(widen(x)))
 }
 
 /// The steps of each episode, given their lengths.
@@ -176,7 +183,7 @@ impl Episodes {
         match &self.steps {
             Steps::Table(steps) => steps.signals_of(steps.outcomes[step] as usize),
             Steps::Vector(steps) => {
-                let width = steps.signals.len() / steps.probabilities.len();
+                let width = steps.signals.len() / steps.log_probabilities.len();
                 &steps.signals[step * width..][..width]
             }
         }
@@ -221,14 +228,15 @@ impl Episodes {
                     let width = from.len() / count;
                     to.extend(&from[rows.start * width..rows.end * width]);
                 }
-                let (mut some, count) = (VectorSteps::default(), all.probabilities.len());
+                let (mut some, count) = (VectorSteps::default(), all.log_probabilities.len());
                 for (episode, span) in kept {
                     let rows = span.start + episode..span.end + episode + 1;
-                    copy(&mut some.observations, &all.observations, count + self.lengths.len(), &rows);
+                    let axes = all.observations.len() / (count + self.lengths.len());
+                    some.observations.append(&all.observations, rows.start * axes..rows.end * axes);
                     copy(&mut some.masks, &all.masks, count + self.lengths.len(), &rows);
                     copy(&mut some.actions, &all.actions, count, &span);
                     copy(&mut some.signals, &all.signals, count, &span);
-                    copy(&mut some.probabilities, &all.probabilities, count, &span);
+                    copy(&mut some.log_probabilities, &all.log_probabilities, count, &span);
                     some.terminated.push(all.terminated[episode]);
                 }
                 Steps::Vector(some)
@@ -255,14 +263,14 @@ impl Episodes {
             (Steps::Vector(steps), Spaces::Vector(spaces)) => {
                 let (rows, choices) = (count + self.lengths.len(), spaces.actions.count());
                 let discrete = matches!(spaces.actions, Actions::Discrete(_));
-                if !steps.observations.iter().chain(&steps.actions).fold(true, |all, &x| all & is_usable(x.into())) {
+                if !with_numbers!(&steps.observations, numbers => all_usable(numbers)) || !all_usable(&steps.actions) {
                     fail!("an observation or an action is NaN, infinite or beyond ±1e15");
                 }
                 let sound = steps.observations.len() == rows * spaces.axes.len()
                     && steps.actions.len() == count * spaces.actions.width()
                     && steps.signals.len() == count * signals
-                    && steps.probabilities.len() == count
-                    && steps.probabilities.iter().all(|p| p.is_finite() && *p >= 0.0)
+                    && steps.log_probabilities.len() == count
+                    && steps.log_probabilities.iter().fold(true, |all, &x| all & (x < f32::INFINITY))
                     && steps.terminated.len() == self.lengths.len()
                     && (steps.masks.is_empty() || discrete && steps.masks.len() == rows * choices)
                     && (!discrete || steps.actions.iter().all(|&action| (0.0..choices as f32).contains(&action)));

@@ -5,6 +5,7 @@ pub mod error;
 pub mod files;
 pub mod log;
 pub mod model;
+pub mod observations;
 pub mod policy;
 pub mod random;
 pub mod spaces;

@@ -1,5 +1,6 @@
 //! What an environment declares: its states, actions and signals.
 
+use crate::observations::Element;
 use crate::{Result, error::unknown, refuse};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
@@ -142,6 +143,12 @@ pub enum Axis {
 }
 
 impl Axis {
+    /// The number of a network's inputs that it becomes.
+    #[inline]
+    pub fn inputs(self) -> usize {
+        if let Self::Whole(_, count) = self { count as usize } else { 1 }
+    }
+
     /// A real axis. Huge bounds, as libraries write for "unbounded", count as none.
     pub fn between(low: f64, high: f64) -> Self {
         Self::Real((low > -1e9 && high < 1e9 && low < high).then_some((low as f32, high as f32)))
@@ -192,12 +199,35 @@ pub struct VectorSpaces {
     pub axes: Vec<Axis>,
     /// The actions.
     pub actions: Actions,
+    /// The arrays that the numbers come from, in order. Empty if they are one vector of `f32`.
+    pub parts: Vec<Part>,
+}
+
+/// One array of an observation.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Part {
+    /// Its keys and positions in dictionaries and tuples, joined by dots. Empty if it is the whole observation.
+    pub name: String,
+    /// Its size along each dimension. Its numbers are flattened with the last one fastest.
+    pub shape: Vec<usize>,
+    /// The type of its numbers.
+    pub element: Element,
 }
 
 impl VectorSpaces {
+    /// Spaces whose observations are one vector of `f32`.
+    pub fn new(axes: Vec<Axis>, actions: Actions) -> Self {
+        Self { axes, actions, parts: Vec::new() }
+    }
+
+    /// The narrowest type that holds every part.
+    pub fn element(&self) -> Element {
+        self.parts.iter().map(|part| part.element).max().unwrap_or_default()
+    }
+
     /// The number of a network's inputs, with whole numbers coded one-hot.
     pub fn inputs(&self) -> usize {
-        self.axes.iter().map(|axis| if let Axis::Whole(_, count) = axis { *count as usize } else { 1 }).sum()
+        self.axes.iter().map(|axis| axis.inputs()).sum()
     }
 
     /// Refuses spaces that are empty or too large for a network.

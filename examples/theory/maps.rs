@@ -49,9 +49,11 @@ fn mountain_car() {
     let trained = train("--env MountainCar-v0 --utility entropy --discount 1 --horizon 120 --steps 1e5").0;
     for (name, policy) in [("uniform", Policy::uniform(&world.problem.spec.spaces)), ("entropy", trained)] {
         let episodes = world.rollouts(1000, policy).run(Order { first: 0, count: 200, cut: 200 }).unwrap();
-        let (mut cells, bin) = (vec![0.0; SIDE * SIDE], |share: f32| ((share * SIDE as f32) as usize).min(SIDE - 1));
-        let points = episodes.vector().observations.chunks_exact(2);
-        points.for_each(|point| cells[bin((0.07 - point[1]) / 0.14) * SIDE + bin((point[0] + 1.2) / 1.8)] += 1.0);
+        let (mut cells, bin) = (vec![0.0; SIDE * SIDE], |share: f64| ((share * SIDE as f64) as usize).min(SIDE - 1));
+        let all = &episodes.vector().observations;
+        for first in (0..all.len()).step_by(2) {
+            cells[bin((0.07 - all.at(first + 1)) / 0.14) * SIDE + bin((all.at(first) + 1.2) / 1.8)] += 1.0;
+        }
         let title =
             format!("{name}: {} of 200 reach the goal", episodes.vector().terminated.iter().filter(|&&ended| ended).count());
         let cells: Vec<_> = cells.into_iter().map(|count: f64| Some((count.sqrt(), String::new()))).collect();

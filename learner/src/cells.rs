@@ -2,7 +2,7 @@
 
 use crate::objective::Objective;
 use crate::utility::Layout;
-use fitgrad_common::episodes::{Episodes, Steps, spans};
+use fitgrad_common::episodes::{Episodes, Steps, VectorSteps, spans};
 use fitgrad_common::spaces::{Actions, Axis, Spaces, Spec, Table, VectorSpaces, unit_scale};
 use fitgrad_common::{Result, refuse};
 use std::sync::Arc;
@@ -23,11 +23,11 @@ pub struct Cells {
 }
 
 /// The bin of `value`. An unbounded axis is squashed by the arctangent.
-fn bin(axis: Axis, bins: usize, value: f32) -> usize {
+fn bin(axis: Axis, bins: usize, value: f64) -> usize {
     let share = match axis {
-        Axis::Whole(start, _) => return ((value - start as f32) as usize).min(bins - 1),
-        Axis::Real(None) => 0.5 + f64::from(value).atan() / std::f64::consts::PI,
-        Axis::Real(bounds) => 0.5 + 0.5 * (f64::from(value) - unit_scale(bounds).0) / unit_scale(bounds).1,
+        Axis::Whole(start, _) => return ((value - start as f64) as usize).min(bins - 1),
+        Axis::Real(None) => 0.5 + value.atan() / std::f64::consts::PI,
+        Axis::Real(bounds) => 0.5 + 0.5 * (value - unit_scale(bounds).0) / unit_scale(bounds).1,
     };
     ((share * bins as f64) as usize).min(bins - 1)
 }
@@ -83,28 +83,28 @@ impl Cells {
     pub fn of(&self, episodes: &Episodes) -> Vec<u32> {
         match (&episodes.steps, &self.grid) {
             (Steps::Table(steps), _) => steps.outcomes.iter().map(|&outcome| steps.pair[outcome as usize]).collect(),
-            (Steps::Vector(steps), None) => vec![u32::MAX; steps.probabilities.len()],
-            (Steps::Vector(steps), Some((spaces, counts))) => {
-                let pair = |episode: usize, step: usize| {
-                    let observation = &steps.observations[(step + episode) * counts.len()..];
-                    let state =
-                        (0..counts.len()).fold(0, |cell, j| cell * counts[j] + bin(spaces.axes[j], counts[j], observation[j]));
-                    let action = &steps.actions[step * spaces.actions.width()..];
-                    let action = match &spaces.actions {
-                        Actions::Discrete(_) => action[0] as usize,
-                        Actions::Box(bounds) => bounds
-                            .iter()
-                            .zip(action)
-                            .fold(0, |cell, (&bounds, &x)| cell * ACTION_BINS + bin(Axis::Real(bounds), ACTION_BINS, x)),
-                    };
-                    self.layout.table.pair(state as u32, action as u32).unwrap_or(u32::MAX)
-                };
-                spans(&episodes.lengths)
-                    .enumerate()
-                    .flat_map(|(episode, span)| span.map(move |step| pair(episode, step)))
-                    .collect()
+            (Steps::Vector(steps), None) => vec![u32::MAX; steps.log_probabilities.len()],
+            (Steps::Vector(steps), Some(_)) => {
+                let episodes = spans(&episodes.lengths).enumerate();
+                episodes.flat_map(|(episode, span)| span.map(move |step| self.pair(steps, step + episode, step))).collect()
             }
         }
+    }
+
+    /// The pair of a vector `step`, whose observation is in this `row`.
+    pub(crate) fn pair(&self, steps: &VectorSteps, row: usize, step: usize) -> u32 {
+        let Some((spaces, counts)) = &self.grid else { return u32::MAX };
+        let along = |j: usize| bin(spaces.axes[j], counts[j], steps.observations.at(row * counts.len() + j));
+        let state = (0..counts.len()).fold(0, |cell, j| cell * counts[j] + along(j));
+        let action = &steps.actions[step * spaces.actions.width()..];
+        let action = match &spaces.actions {
+            Actions::Discrete(_) => action[0] as usize,
+            Actions::Box(bounds) => {
+                let bins = bounds.iter().zip(action).map(|(&bounds, &x)| bin(Axis::Real(bounds), ACTION_BINS, x.into()));
+                bins.fold(0, |cell, bin| cell * ACTION_BINS + bin)
+            }
+        };
+        self.layout.table.pair(state as u32, action as u32).unwrap_or(u32::MAX)
     }
 
     /// What `shadow_reward` pays for each step.

@@ -7,13 +7,21 @@
 pub mod cells;
 pub mod cluster;
 pub mod estimate;
+pub mod estimator;
+#[cfg(test)]
+mod examples;
+mod experience;
+pub mod learning;
+mod network;
 pub mod objective;
 pub mod offline;
-pub mod on_policy;
 pub mod optimizer;
 pub mod problem;
 pub mod progress;
+mod regression;
+mod stop;
+pub mod stored;
 pub mod tabular;
 pub mod training;
+mod uncertainty;
 pub mod utility;
-pub mod vector;

@@ -6,7 +6,7 @@
 
 use crate::problem::Problem;
 use crate::utility::Utility;
-use crate::{tabular, vector};
+use crate::{network, tabular};
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::Policy;
 use fitgrad_common::random::{Purpose, stream};
@@ -68,7 +68,7 @@ pub fn improve(problem: &Problem, episodes: &Episodes, caution: f64, check: &dyn
             check()?;
             trials.push(match problem.is_tabular() {
                 true => tabular::offline::trial(problem, training, test, caution),
-                false => vector::offline::trial(problem, training, test, caution)?,
+                false => network::offline::trial(problem, training, test, caution)?,
             });
         }
     }
@@ -87,7 +87,7 @@ pub fn improve(problem: &Problem, episodes: &Episodes, caution: f64, check: &dyn
     let policy = if problem.is_tabular() {
         Policy::Tabular(tabular::offline::learn(problem, episodes, caution))
     } else {
-        Policy::Network(vector::offline::learn(problem, episodes, caution)?)
+        Policy::Network(network::offline::learn(problem, episodes, caution)?)
     };
     let behaviour_value = goal.value(&behaviour);
     let occupancy = if moved { candidate } else { behaviour };

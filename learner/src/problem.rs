@@ -1,6 +1,7 @@
 //! What is to be learned, and how.
 
 use crate::cells::Cells;
+use crate::learning::Learning;
 use crate::objective::Objective;
 use crate::optimizer::Optimizer;
 use crate::utility::Goal;
@@ -53,7 +54,11 @@ pub enum Estimator {
 impl Estimator {
     /// The optimiser that suits this estimator, for a table or a network.
     pub fn default_optimizer(self, tabular: bool) -> Optimizer {
-        if tabular || self == Self::VarianceReduced { Optimizer::Natural } else { Optimizer::Adam }
+        match self {
+            Self::Fitted if !tabular => Optimizer::Soap,
+            Self::Variational if !tabular => Optimizer::Adam,
+            _ => Optimizer::Natural,
+        }
     }
 }
 
@@ -63,6 +68,8 @@ pub enum Class {
     /// One-hot features for a table, and random Fourier features for vectors.
     #[default]
     Usual,
+    /// The last hidden layer of a critic that is trained with the policy.
+    Learned,
     /// A row of features for each state of a table.
     Given(Vec<Vec<f64>>),
     /// This many random Fourier features.
@@ -82,7 +89,7 @@ pub struct Settings {
     pub estimator: Estimator,
     /// The optimiser, if not the estimator's usual one.
     pub optimizer: Option<Optimizer>,
-    /// The hidden layers of a network. Without them, tables get a tabular policy and vectors [`Settings::HIDDEN`].
+    /// The hidden layers of a network. Without them, tables get a tabular policy and vectors the usual network.
     pub hidden: Option<Vec<usize>>,
     /// The policy to start from.
     pub start: Option<Policy>,
@@ -104,11 +111,15 @@ pub struct Settings {
     pub round_steps: u64,
     /// When to stop.
     pub budget: Budget,
+    /// The numbers that shape how a network learns.
+    pub learning: Learning,
 }
 
 impl Settings {
-    /// The hidden layers of the default network.
-    pub const HIDDEN: [usize; 2] = [64, 64];
+    /// The hidden layers of the usual network for this many `inputs`. The on-policy estimators are for speed, so theirs is narrow.
+    pub fn usual_hidden(&self, inputs: usize) -> Vec<usize> {
+        vec![if self.estimator == Estimator::Fitted { self.learning.width_for(inputs) } else { self.learning.narrow_width }; 2]
+    }
 }
 
 impl Default for Settings {
@@ -125,9 +136,10 @@ impl Default for Settings {
             per_step: false,
             delta: 1e-3,
             shadow_box: 1e6,
-            replay_bytes: 64 << 20,
+            replay_bytes: 1 << 30,
             round_steps: 1,
             budget: Budget::default(),
+            learning: Learning::default(),
         }
     }
 }

@@ -1,9 +1,11 @@
 //! The training loop's core: it asks for a round of episodes, learns from them, and says when to stop.
 
+use crate::experience::replay::{Episode, Replay};
+use crate::network::NetworkLearner;
 use crate::problem::{Estimator, Problem};
 use crate::progress::{Clock, Diagnostics, Lesson, Stop};
+use crate::stored::sections::{self, Archive};
 use crate::tabular::{exact::check_size, learner::TableLearner};
-use crate::vector::learner::NetworkLearner;
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::Policy;
 use fitgrad_common::work::Order;
@@ -22,14 +24,14 @@ pub struct Round {
     pub length: f64,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 enum Learner {
     Table(Box<TableLearner>),
     Network(Box<NetworkLearner>),
 }
 
 /// Everything that a run has learned. A checkpoint is this and nothing else.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct Training {
     clock: Clock,
     learner: Learner,
@@ -57,6 +59,29 @@ impl Training {
             Learner::Network(Box::new(NetworkLearner::new(problem)?))
         };
         Ok(Self { clock: Clock::default(), learner, lesson: Lesson::default(), lengths: Lengths::default() })
+    }
+
+    /// Saves or restores everything but the replay.
+    pub(crate) fn archive(&mut self, problem: &Problem, archive: &mut impl Archive) -> Result<()> {
+        archive.section(sections::CLOCK, &mut self.clock)?;
+        archive.section(sections::LENGTHS, &mut self.lengths)?;
+        archive.section(sections::FINDINGS, &mut self.lesson)?;
+        match &mut self.learner {
+            Learner::Table(learner) => learner.archive(archive),
+            Learner::Network(learner) => learner.archive(problem, self.clock, archive),
+        }
+    }
+
+    /// The episodes that it keeps. A table keeps counts instead.
+    pub(crate) fn replay(&self) -> Option<&Replay> {
+        if let Learner::Network(learner) = &self.learner { Some(&learner.replay) } else { None }
+    }
+
+    /// Fills the replay from a checkpoint, whose episodes come after `forgotten` others.
+    pub(crate) fn restore_replay(&mut self, problem: &Problem, forgotten: u64, episodes: Vec<Episode>) {
+        if let Learner::Network(learner) = &mut self.learner {
+            learner.restore_replay(problem, forgotten, episodes);
+        }
     }
 
     /// Learns from logged episodes before the first round. They do not count against the budget.

@@ -1,11 +1,11 @@
 //! Distributions on evenly spaced *atoms* from 0 to 1 (Bellemare, Dabney and Munos, 2017).
 
 use crate::floats::Floats;
-use crate::simd::{WIDE_LANES, exp_of_negative, wide_dot};
-use pulp::{Arch, Simd, WithSimd};
+use crate::simd::{WIDE_LANES, exp_of_negative, instructions, wide_dot};
+use pulp::{Simd, WithSimd};
 
 /// The places of the atoms.
-#[derive(Clone)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct Atoms(Floats);
 
 impl Atoms {
@@ -17,6 +17,7 @@ impl Atoms {
     }
 
     /// Where each atom is.
+    #[inline(always)]
     pub fn places(&self) -> &[f32] {
         &self.0
     }
@@ -24,7 +25,7 @@ impl Atoms {
     /// Turns rows of logits into probabilities, and writes the mean of each row.
     pub fn softmax(&self, logits: &mut [f32], means: &mut Vec<f32>) {
         means.resize(logits.len() / self.0.len(), 0.0);
-        Arch::new().dispatch(Softmax { places: &self.0, logits, means });
+        instructions().dispatch(Softmax { places: &self.0, logits, means });
     }
 
     /// Adds to `target` the distribution of `offset + slope × X`, where X has these `probabilities`.

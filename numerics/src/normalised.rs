@@ -2,11 +2,11 @@
 //!
 //! Rows are padded with zeros to whole [`WIDE_LANES`](crate::simd::WIDE_LANES), and a padded gain is zero.
 
-use crate::simd::wide_dot;
-use pulp::{Arch, Simd, WithSimd};
+use crate::simd::{instructions, wide_dot};
+use pulp::{Simd, WithSimd};
 
 /// Added to the mean square, so that a row of zeros stays finite.
-const EPSILON: f32 = 1e-6;
+pub const EPSILON: f32 = 1e-6;
 
 /// Normalises the rows of `sums` in place, and writes their `activations` and their `scales` 1 / rms.
 pub(crate) struct Forward<'a> {
@@ -21,7 +21,7 @@ pub(crate) struct Forward<'a> {
 
 impl Forward<'_> {
     pub(crate) fn run(self) {
-        Arch::new().dispatch(self);
+        instructions().dispatch(self);
     }
 }
 
@@ -64,7 +64,7 @@ pub(crate) struct Backward<'a> {
 
 impl Backward<'_> {
     pub(crate) fn run(self) {
-        Arch::new().dispatch(self);
+        instructions().dispatch(self);
     }
 }
 

@@ -5,6 +5,7 @@
 
 use pulp::{Arch, Simd, WithSimd};
 use rayon::prelude::*;
+use std::sync::LazyLock;
 
 /// Widths given to [`multiply`] are multiples of this.
 pub const LANES: usize = 8;
@@ -14,10 +15,23 @@ pub const fn padded(width: usize) -> usize {
     width.next_multiple_of(LANES)
 }
 
+/// The widest instructions that the CPU has, or no more than AVX2 if the variable `FITGRAD_AVX2` is set.
+#[inline]
+pub(crate) fn instructions() -> Arch {
+    static CHOSEN: LazyLock<Arch> = LazyLock::new(|| {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(simd) = pulp::x86::V3::try_new().filter(|_| std::env::var_os("FITGRAD_AVX2").is_some()) {
+            return Arch::V3(simd);
+        }
+        Arch::new()
+    });
+    *CHOSEN
+}
+
 /// Runs `work`, which should be `#[inline(always)]`, with the widest instructions that the CPU has.
 #[inline(always)]
 pub fn vectorised<T>(work: impl FnOnce() -> T) -> T {
-    Arch::new().dispatch(work)
+    instructions().dispatch(work)
 }
 
 /// The left factor of a product: element `(i, k)` is `values[i * row_step + k * depth_step]`.
@@ -109,7 +123,7 @@ impl Product<'_> {
         if let Some(simd) = pulp::x86::V3::try_new().filter(|_| !self.width.is_multiple_of(16)) {
             return Simd::vectorize(simd, self);
         }
-        Arch::new().dispatch(self);
+        instructions().dispatch(self);
     }
 
     /// Computes `R` rows by `V` vectors in registers, and returns `R`.

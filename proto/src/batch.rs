@@ -3,6 +3,7 @@
 use crate::wire::{self, Floats, Integers, batch};
 use bytes::Bytes;
 use fitgrad_common::episodes::{Episodes, Steps, TableSteps, VectorSteps};
+use fitgrad_common::observations::Observations;
 use fitgrad_common::{Result, fail};
 
 fn bytes<T: Copy, const N: usize>(values: &[T], encode: impl Fn(T) -> [u8; N]) -> Bytes {
@@ -55,6 +56,23 @@ fn floats<T>(column: Option<Floats>, convert: impl Fn(f64) -> T) -> Result<Vec<T
     }
 }
 
+fn pack_observations(column: &Observations) -> Floats {
+    match column {
+        Observations::Bytes(column) => Floats { width: 1, values: Bytes::copy_from_slice(column) },
+        Observations::Singles(column) => Floats { width: 4, values: bytes(column, f32::to_le_bytes) },
+        Observations::Doubles(column) => Floats { width: 8, values: bytes(column, f64::to_le_bytes) },
+    }
+}
+
+fn observations(column: Floats) -> Result<Observations> {
+    match column.width {
+        1 => Ok(Observations::Bytes(column.values.into())),
+        4 => values(&column.values, f32::from_le_bytes).map(Observations::Singles),
+        8 => values(&column.values, f64::from_le_bytes).map(Observations::Doubles),
+        width => fail!("a column has observations of {width} bytes"),
+    }
+}
+
 pub(crate) fn pack(episodes: &Episodes) -> wire::Batch {
     let (signals, steps) = match &episodes.steps {
         Steps::Table(steps) => {
@@ -68,9 +86,9 @@ pub(crate) fn pack(episodes: &Episodes) -> wire::Batch {
         }
         Steps::Vector(steps) => {
             let vector = wire::VectorSteps {
-                observations: pack_floats(&steps.observations),
+                observations: Some(pack_observations(&steps.observations)),
                 actions: pack_floats(&steps.actions),
-                probabilities: pack_floats(&steps.probabilities),
+                log_probabilities: pack_floats(&steps.log_probabilities),
                 masks: steps.masks.clone(),
                 terminated: steps.terminated.clone(),
             };
@@ -91,10 +109,10 @@ pub(crate) fn unpack(batch: wire::Batch) -> Result<Episodes> {
             barred: integers(steps.barred)?,
         }),
         Some(batch::Steps::Vector(steps)) => Steps::Vector(VectorSteps {
-            observations: floats(steps.observations, |x| x as f32)?,
+            observations: observations(steps.observations.unwrap_or_default())?,
             actions: floats(steps.actions, |x| x as f32)?,
             signals,
-            probabilities: floats(steps.probabilities, |x| x as f32)?,
+            log_probabilities: floats(steps.log_probabilities, |x| x as f32)?,
             masks: steps.masks,
             terminated: steps.terminated,
         }),

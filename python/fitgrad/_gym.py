@@ -16,6 +16,8 @@ from gymnasium import spaces
 
 # Whether a number is whole, and its least and greatest value.
 Axis = tuple[bool, float, float]
+# An array of an observation: its name, its shape, and the bytes that one of its numbers needs.
+Part = tuple[str, tuple[int, ...], int]
 
 
 class Unsupported(Exception):
@@ -30,6 +32,7 @@ class Made:
     step: Callable[[Any], Any]
     axes: list[Axis]
     actions: list[Axis]
+    parts: list[Part]
     signals: list[tuple[str, bool]]
     time_limit: int | None
     has_masks: bool
@@ -57,6 +60,16 @@ def _axes(space: Any) -> list[Axis]:
         case spaces.Dict():
             return [axis for key in sorted(space.spaces) for axis in _axes(space[key])]
     raise Unsupported(f"{type(space).__name__} observations are not supported; wrap them as Box, Discrete, Tuple or Dict")
+
+
+def _parts(space: Any, path: tuple[str, ...] = ()) -> list[Part]:
+    match space:
+        case spaces.Tuple():
+            return [part for i, inner in enumerate(space.spaces) for part in _parts(inner, (*path, str(i)))]
+        case spaces.Dict():
+            return [part for key in sorted(space.spaces) for part in _parts(space[key], (*path, str(key)))]
+    is_byte = isinstance(space, spaces.MultiBinary) or np.can_cast(space.dtype, np.uint8)
+    return [(".".join(path), space.shape, 1 if is_byte else 4 if np.can_cast(space.dtype, np.float32) else 8)]
 
 
 def _stepper(env: Any) -> Callable[[Any], Any]:
@@ -115,4 +128,4 @@ def make(name: str, arguments: list[str], signals: list[str], factory: bytes) ->
         wanted.append(("cost", False))
     limit = env.spec.max_episode_steps if env.spec else None
     masked = isinstance(env.action_space, spaces.Discrete) and "action_mask" in first | later
-    return Made(env.reset, step, axes, _axes(env.action_space), wanted, limit, masked)
+    return Made(env.reset, step, axes, _axes(env.action_space), _parts(env.observation_space), wanted, limit, masked)

@@ -15,7 +15,7 @@ use std::path::PathBuf;
 pub(crate) struct Policy {
     pub inner: policy::Policy,
     states: HashMap<String, usize>,
-    pass: Pass,
+    pass: Option<Pass>,
     random: Random,
 }
 
@@ -24,11 +24,11 @@ impl Policy {
     #[new]
     fn new(path: PathBuf, seed: u64) -> PyResult<Self> {
         let inner = policy::Policy::load(&path).map_err(exception)?;
-        let (states, pass) = match &inner {
-            policy::Policy::Tabular(table) => (table.table.states.iter().cloned().zip(0..).collect(), Pass::default()),
-            policy::Policy::Network(network) => (HashMap::new(), Pass::new(network)),
+        let states = match &inner {
+            policy::Policy::Tabular(table) => table.table.states.iter().cloned().zip(0..).collect(),
+            policy::Policy::Network(_) => HashMap::new(),
         };
-        Ok(Self { inner, states, pass, random: stream(seed, Purpose::Episode, 0) })
+        Ok(Self { inner, states, pass: None, random: stream(seed, Purpose::Episode, 0) })
     }
 
     fn save(&self, path: PathBuf) -> PyResult<()> {
@@ -79,7 +79,7 @@ impl Policy {
                 if numbers.len() != network.spaces.axes.len() || !numbers.iter().all(|&x| is_usable(x)) {
                     return refuse(&format!("must be {} finite numbers", network.spaces.axes.len()));
                 }
-                let outputs = self.pass.forward(network, &numbers.iter().map(|&x| x as f32).collect::<Vec<_>>());
+                let outputs = self.pass.get_or_insert_with(|| Pass::new(network)).forward(network, &numbers);
                 let actions = &network.spaces.actions;
                 let (mut probabilities, mut action) = (vec![0.0; actions.count()], vec![0.0; actions.width()]);
                 Network::act(network, outputs, &mask, (!greedy).then_some(&mut self.random), &mut probabilities, &mut action);

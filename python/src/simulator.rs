@@ -1,7 +1,8 @@
 //! Steps a Gymnasium environment. `fitgrad._gym` makes and describes it; each step is one call from here.
 
 use fitgrad_actor::environments::{Simulator, View};
-use fitgrad_common::spaces::{Actions, Axis, Signal, VectorSpaces};
+use fitgrad_common::observations::Element;
+use fitgrad_common::spaces::{Actions, Axis, Part, Signal, VectorSpaces};
 use fitgrad_common::work::Hosted;
 use fitgrad_common::{Error, Result};
 use numpy::{PyArray1, PyArrayDyn, PyArrayMethods};
@@ -40,6 +41,8 @@ struct Made {
     /// Whether each axis is whole, and its least and greatest value.
     axes: Vec<(bool, f64, f64)>,
     actions: Vec<(bool, f64, f64)>,
+    /// The name, the shape and the bytes of a number of each array in an observation.
+    parts: Vec<(String, Vec<usize>, usize)>,
     /// Each signal's key in `info`, and whether it must be there.
     signals: Vec<(Py<PyString>, bool)>,
     time_limit: Option<u32>,
@@ -96,7 +99,16 @@ impl Simulator for Made {
         };
         let names = std::iter::once("reward".to_owned()).chain(self.signals.iter().map(|signal| signal.0.to_string()));
         let signals = names.map(|name| Signal { name, range: None }).collect();
-        (VectorSpaces { axes: self.axes.iter().map(axis).collect(), actions }, signals, self.time_limit)
+        let part = |(name, shape, bytes): (String, Vec<usize>, usize)| {
+            let element = match bytes {
+                1 => Element::Byte,
+                4 => Element::Single,
+                _ => Element::Double,
+            };
+            Part { name, shape, element }
+        };
+        let parts = self.parts.iter().cloned().map(part).collect();
+        (VectorSpaces { axes: self.axes.iter().map(axis).collect(), actions, parts }, signals, self.time_limit)
     }
 
     fn has_masks(&self) -> bool {

@@ -78,4 +78,38 @@ class Throttle(gymnasium.Env):
         return np.zeros(1, "f"), action.item(), True, False, {"cost": action.item() ** 2}
 
 
+class Gauge(gymnasium.Env):
+    """The best action is a small change in a large reading."""
+
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, offset, dtype):
+        self.offset, self.observation_space = offset, spaces.Box(-np.inf, np.inf, (2,), dtype)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.best = self.np_random.uniform(-1, 1)
+        return np.array([self.offset + self.best, 1000], self.observation_space.dtype), {}
+
+    def step(self, action):
+        view = np.array([self.offset, 1000], self.observation_space.dtype)
+        return view, -abs(action.item() - self.best), True, False, {}
+
+
+class Lamps(gymnasium.Env):
+    """Pays 1 for naming the row of a small image that is lit."""
+
+    observation_space = spaces.Dict(image=spaces.Box(0, 255, (2, 3), np.uint8))
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.row, self.image = self.np_random.integers(2), np.zeros((2, 3), np.uint8)
+        self.image[self.row] = 255
+        return {"image": self.image}, {}
+
+    def step(self, action):
+        return {"image": self.image}, float(action == self.row), True, False, {}
+
+
 gymnasium.register("Echo-v0", Echo, disable_env_checker=True)

@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
-from oddities import Echo, Masked, Throttle
+from oddities import Echo, Gauge, Lamps, Masked, Throttle
 
 
 def score(policy, env, episodes):
@@ -30,7 +30,7 @@ def command(line):
 
 @pytest.mark.parametrize(
     ("name", "steps", "episodes", "goal"),
-    [("CartPole-v1", 20_000, 50, 475), ("Blackjack-v1", 150_000, 50_000, -0.07), ("FrozenLake8x8-v1", 60_000, 1000, 0.75)],
+    [("CartPole-v1", 8000, 50, 475), ("Blackjack-v1", 150_000, 50_000, -0.07), ("FrozenLake8x8-v1", 60_000, 1000, 0.75)],
 )
 def test_gymnasium_itself_scores_the_policy(name, steps, episodes, goal):
     runs = [fitgrad.train(f"gym:{name}", steps=steps, seed=seed) for seed in range(3)]
@@ -43,6 +43,30 @@ def test_spaces_of_every_kind_are_learned(kind):
     run = fitgrad.train(lambda: Echo(kind), steps=4000)
     assert (run.out / "policy.csv").exists() == (kind != "mixed")
     assert score(run.policy, Echo(kind), 200) > 0.9
+
+
+@pytest.mark.parametrize("estimator", ["fitted", "variational"])
+@pytest.mark.parametrize(("offset", "dtype"), [(1000, np.float32), (1e9, np.float64)])
+def test_a_large_reading_is_learned_from_as_a_small_one_is(estimator, offset, dtype):
+    run = fitgrad.train(lambda: Gauge(offset, dtype), estimator=estimator, steps=2000 if estimator == "fitted" else 20_000)
+    assert score(run.policy, Gauge(offset, dtype), 200) > -0.1, "ignoring the reading scores -0.5"
+
+
+def test_a_policy_records_the_shape_and_type_of_its_observations():
+    run = fitgrad.train(Lamps, steps=1000)
+    data = (run.out / "policy.safetensors").read_bytes()
+    header = json.loads(json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]["fitgrad"])
+    assert header["version"] == 2
+    assert header["policy"]["network"]["parts"] == [{"name": "image", "shape": [2, 3], "element": "byte"}]
+    assert score(run.policy, Lamps(), 50) == 1
+
+
+def test_keywords_are_typed():
+    run = fitgrad.train("gym:FrozenLake-v1", env_arg={"is_slippery": np.False_}, steps=np.int64(3000), discount=np.float32(0.5))
+    assert run.result["utility"]["estimate"] == pytest.approx(0.5**5, rel=0.02)
+    with pytest.raises(ValueError, match="one value"):
+        fitgrad.train("Taxi-v4", seed=[0, 1])
+    assert "batch = 16" in (fitgrad.train("CartPole-v1", steps=300, learning={"batch": 16}).out / "run.toml").read_text()
 
 
 def test_unsupported_spaces_and_names_are_refused():

@@ -13,6 +13,7 @@ use fitgrad_common::policy::Policy;
 use fitgrad_common::spaces::{Spaces, positions};
 use fitgrad_common::{Result, refuse};
 use fitgrad_learner::estimate::{self, Asked, Interval, Study, importance};
+use fitgrad_learner::problem::Class;
 use serde::Deserialize;
 use std::path::{Path, PathBuf};
 
@@ -113,6 +114,9 @@ impl Estimate {
             (log.spec(policy.spaces()), log.episodes(&policy.spaces())?, std::mem::take(&mut log.probabilities));
         drop(log);
         let settings = self.regression.settings(&spec.spaces, self.seed.get())?;
+        if settings.class == Class::Learned {
+            refuse!("--features learned is for `train`; `estimate` takes fixed features, such as fourier");
+        }
         let (problem, regressor) = (self.goal.problem(spec, settings, &self.log, &context)?, context.regressor.take());
         let asked = Asked {
             confidence: self.confidence,

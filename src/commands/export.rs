@@ -5,9 +5,11 @@ use crate::onnx::{Graph, Kind};
 use crate::setup::open_policy;
 use clap::Args;
 use fitgrad_common::error::Context as _;
+use fitgrad_common::policy::gaussian::{Gaussian, LEAST_LOG_DEVIATION, LOG_DEVIATION_SPAN};
 use fitgrad_common::policy::{Network, Policy, Tabular, scaling::INPUT_LIMIT};
 use fitgrad_common::spaces::{Actions, Axis, MOST_PAIRS, unit_scale};
 use fitgrad_common::{Result, files::atomic, refuse};
+use fitgrad_numerics::layers::{Activation, CONSTANT_INPUT, EPSILON, Shape};
 use serde::Deserialize;
 use std::{io::Write, path::PathBuf};
 
@@ -94,7 +96,7 @@ fn scale(graph: &mut Graph, policy: &Network) -> String {
     let mut inputs: Vec<(i64, [f32; 4])> = Vec::new();
     for (j, axis) in policy.spaces.axes.iter().enumerate() {
         match *axis {
-            Axis::Real(_) => inputs.push((j as i64, [policy.scaling.shift[j], policy.scaling.scale[j], 1.0, 0.0])),
+            Axis::Real(_) => inputs.push((j as i64, [policy.scaling.shift[j] as f32, policy.scaling.scale[j], 1.0, 0.0])),
             Axis::Whole(start, count) => {
                 inputs.extend((start..).take(count as usize).map(|value| (j as i64, [value as f32, 1.0, 0.0, 1.0])))
             }
@@ -113,35 +115,73 @@ fn scale(graph: &mut Graph, policy: &Network) -> String {
     graph.chain(&scaled, &[("Mul", &[&real]), ("Add", &[&hot])])
 }
 
+/// Adds a layer with these `parameters` on top of `value`.
+fn layer(graph: &mut Graph, value: &str, is_first: bool, shape: Shape, parameters: &[f32]) -> String {
+    let inputs = shape.inputs - usize::from(is_first && shape.has_gain());
+    let (weights, rest) = parameters.split_at(shape.inputs * shape.outputs);
+    let (weights, of_constant) = weights.split_at(inputs * shape.outputs);
+    let weights = graph.floats(&[inputs, shape.outputs], weights);
+    let rows: Vec<String> = rest.chunks_exact(shape.outputs).map(|row| graph.floats(&[shape.outputs], row)).collect();
+    match shape.activation {
+        None => graph.node("Gemm", &[value, &weights, &rows[0]], &[]),
+        Some(Activation::Tanh) => graph.chain(value, &[("Gemm", &[&weights, &rows[0]]), ("Tanh", &[])]),
+        Some(Activation::NormalisedRelu) => {
+            let constant = |j: usize| CONSTANT_INPUT * of_constant.get(j).unwrap_or(&0.0);
+            let constant = graph.floats(&[shape.outputs], &(0..shape.outputs).map(constant).collect::<Vec<_>>());
+            let sums = graph.node("Gemm", &[value, &weights, &constant], &[]);
+            let mean = graph.floats(&[shape.outputs, 1], &vec![1.0 / shape.outputs as f32; shape.outputs]);
+            let epsilon = graph.floats(&[], &[EPSILON]);
+            let size = graph.chain(&sums, &[("Mul", &[&sums]), ("MatMul", &[&mean]), ("Add", &[&epsilon]), ("Sqrt", &[])]);
+            graph.chain(&sums, &[("Div", &[&size]), ("Mul", &[&rows[1]]), ("Add", &[&rows[0]]), ("Relu", &[])])
+        }
+    }
+}
+
+/// Adds `mean`, `deviation` and `action`. The first two describe the Gaussian before it is brought within the bounds.
+fn gaussian(graph: &mut Graph, policy: &Network, outputs: &str) {
+    let (bounds, count) = (policy.bounds(), policy.deviation_count());
+    let mut row = |of: &dyn Fn(usize) -> f32| graph.floats(&[count], &(0..count).map(of).collect::<Vec<_>>());
+    let centre = row(&|j| unit_scale(bounds[j]).0 as f32);
+    let half = row(&|j| unit_scale(bounds[j]).1 as f32);
+    let low = row(&|j| bounds[j].map_or(f32::MIN, |bounds| bounds.0));
+    let high = row(&|j| bounds[j].map_or(f32::MAX, |bounds| bounds.1));
+    let offsets = row(&|j| policy.log_deviations()[j]);
+    let bounded = row(&|j| f32::from(bounds[j].is_some()));
+    let unbounded = row(&|j| f32::from(bounds[j].is_none()));
+    let [means, gates] = [0, count].map(|first| graph.integers(&(first as i64..).take(count).collect::<Vec<_>>()));
+    let mut unit = graph.node("Gather", &[outputs, &means], &[("axis", 1)]);
+    let scaled = graph.node("Mul", &[&unit, &half], &[]);
+    graph.output("mean", Kind::Float, Some(count), "Add", &[&scaled, &centre]);
+    let log_deviations = if policy.gaussian == Gaussian::Squashed {
+        let kept = graph.node("Mul", &[&unit, &unbounded], &[]);
+        unit = graph.chain(&unit, &[("Tanh", &[]), ("Mul", &[&bounded]), ("Add", &[&kept])]);
+        let [one, span, least] = [1.0, LOG_DEVIATION_SPAN, LEAST_LOG_DEVIATION].map(|x| graph.floats(&[], &[x]));
+        let gates = graph.node("Gather", &[outputs, &gates], &[("axis", 1)]);
+        let sigmoid = graph.chain(&gates, &[("Add", &[&gates]), ("Add", &[&one]), ("Sigmoid", &[])]);
+        graph.chain(&sigmoid, &[("Mul", &[&span]), ("Add", &[&least]), ("Add", &[&offsets])])
+    } else {
+        let shape = graph.node("Shape", &["mean"], &[]);
+        graph.node("Expand", &[&offsets, &shape], &[])
+    };
+    let raised = graph.chain(&unit, &[("Mul", &[&half]), ("Add", &[&centre]), ("Max", &[&low])]);
+    graph.output("action", Kind::Float, Some(count), "Min", &[&raised, &high]);
+    let deviations = graph.node("Exp", &[&log_deviations], &[]);
+    graph.output("deviation", Kind::Float, Some(count), "Mul", &[&deviations, &half]);
+    graph.note("gaussian", if policy.gaussian == Gaussian::Squashed { "squashed" } else { "clipped" });
+}
+
 fn of_network(policy: &Network) -> Graph {
-    let (mut graph, count) = (Graph::default(), policy.spaces.actions.count());
+    let mut graph = Graph::default();
     let mut value = scale(&mut graph, policy);
-    for (i, (weights, biases)) in policy.layers().into_iter().enumerate() {
-        let (weights, biases) =
-            (graph.floats(&[weights.len() / biases.len(), biases.len()], weights), graph.floats(&[biases.len()], biases));
-        value = graph.chain(
-            &value,
-            &[("Gemm", &[&weights[..], &biases][..]), ("Tanh", &[])][..if i < policy.hidden.len() { 2 } else { 1 }],
-        );
+    for (i, (shape, parameters)) in policy.layers().into_iter().enumerate() {
+        value = layer(&mut graph, &value, i == 0, shape, parameters);
     }
     match &policy.spaces.actions {
         Actions::Discrete(labels) => {
-            graph.output("probabilities", Kind::Float, Some(count), "Softmax", &[&value]);
+            graph.output("probabilities", Kind::Float, Some(labels.len()), "Softmax", &[&value]);
             choose(&mut graph, labels);
         }
-        Actions::Box(bounds) => {
-            let each = |j: usize| {
-                let ((centre, half), (low, high)) = (unit_scale(bounds[j]), bounds[j].unwrap_or((f32::MIN, f32::MAX)));
-                [centre as f32, half as f32, low, high, half as f32 * policy.log_deviations()[j].exp()]
-            };
-            let [centre, half, low, high, deviation] =
-                [0, 1, 2, 3, 4].map(|k| graph.floats(&[count], &(0..count).map(|j| each(j)[k]).collect::<Vec<_>>()));
-            let scaled = graph.node("Mul", &[&value, &half], &[]);
-            graph.output("mean", Kind::Float, Some(count), "Add", &[&scaled, &centre]);
-            let (raised, shape) = (graph.node("Max", &["mean", &low], &[]), graph.node("Shape", &["mean"], &[]));
-            graph.output("action", Kind::Float, Some(count), "Min", &[&raised, &high]);
-            graph.output("deviation", Kind::Float, Some(count), "Expand", &[&deviation, &shape]);
-        }
+        Actions::Box(_) => gaussian(&mut graph, policy, &value),
     }
     graph
 }

@@ -3,7 +3,12 @@
 use super::estimate::match_to_log;
 use super::train::{Estimator, Shape, Train};
 use crate::context::{Context, Outcome};
-use crate::run::{folder::Folder, journal::Journal, picture::Picture, settings::Recorded};
+use crate::run::{
+    folder::Folder,
+    journal::{Journal, Seconds},
+    picture::Picture,
+    settings::Recorded,
+};
 use crate::terminal::{number, table};
 use fitgrad_common::{Result, fail, log::Reading, refuse, spaces::Spaces};
 use fitgrad_learner::offline;
@@ -27,7 +32,7 @@ pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Res
     let (spec, episodes, settings) = (log.spec(spaces.clone()), log.episodes(&spaces)?, options.settings(shape, &spaces)?);
     drop(log);
     let problem = options.goal.problem(spec, settings, &options.log, &context)?;
-    let (folder, recorded) = (Folder::open(&options)?, Recorded::new(&options)?);
+    let (folder, recorded) = (Folder::open(&options)?, Recorded::new(&options, &problem)?);
     if folder.has_checkpoint() {
         refuse!("{} holds a run in an environment; choose another --out", folder.path.display());
     }
@@ -43,7 +48,8 @@ pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Res
         chi_square: f64::NAN,
         ..Diagnostics::default()
     };
-    Journal::open(&folder.path, 0)?.record(clock, started.elapsed().as_secs_f64(), &diagnostics, None)?;
+    let seconds = started.elapsed().as_secs_f64();
+    Journal::open(&folder.path, 0)?.record(clock, Seconds { of_run: seconds, of_update: seconds }, &diagnostics, None)?;
     let interval = |(estimate, error): (f64, f64)| json!({ "estimate": estimate, "std_error": error, "lower": estimate - 1.96 * error, "upper": estimate + 1.96 * error });
     let readable = |(estimate, error): (f64, f64)| {
         format!(

@@ -4,18 +4,24 @@ use super::solve::totals;
 use super::train::{Shape, Train};
 use crate::context::{Context, Outcome};
 use crate::run::{
-    children::Children, folder::Folder, journal::Journal, network::Network, picture::Picture, settings::Recorded, truth::Truth,
+    children::Children,
+    folder::Folder,
+    journal::{Journal, Seconds},
+    network::Network,
+    picture::Picture,
+    settings::Recorded,
+    truth::Truth,
 };
 use crate::terminal::{Progress, number, table};
 use fitgrad_actor::rollout::Rollouts;
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::{Result, log::Reading};
-use fitgrad_learner::cluster::{checkpoint::Checkpoint, fleet::Fleet, metrics};
+use fitgrad_learner::cluster::{fleet::Fleet, metrics};
 use fitgrad_learner::problem::Problem;
 use fitgrad_learner::progress::Stop;
+use fitgrad_learner::stored::{Checkpoint, Store};
 use fitgrad_learner::training::Training;
 use serde_json::json;
-use std::borrow::Cow;
 use std::time::{Duration, Instant};
 
 /// A run under way.
@@ -23,6 +29,7 @@ struct Run {
     problem: Problem,
     training: Training,
     folder: Folder,
+    store: Store,
     recorded: Recorded,
     truth: Option<Truth>,
     started: Instant,
@@ -39,23 +46,25 @@ pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Res
     let spec = Rollouts::new(&recipe, 0, context.host)?.spec().clone();
     let settings = options.settings(shape, &spec.spaces)?;
     let problem = options.goal.problem(spec.clone(), settings, &options.log, &context)?;
-    let (mut training, recorded) = (Training::new(&problem)?, Recorded::new(&options)?);
+    let (mut training, recorded) = (Training::new(&problem)?, Recorded::new(&options, &problem)?);
     let logged = options.log.data.is_some().then(|| logged_episodes(&options, &problem, &mut context)).transpose()?;
     let (truth, network) = (Truth::new(&recipe, &problem)?, Network::bind(&options.running)?);
 
     // Everything that can be refused has been, so only now is the folder touched.
     let (folder, mut resumed) = (Folder::open(&options)?, (0, 0.0));
-    if let Some(checkpoint) = Checkpoint::load(&folder.path)? {
+    let (store, checkpoint) = Store::open(&folder.path)?;
+    if let Some(checkpoint) = checkpoint {
         recorded.require_same(&checkpoint.settings)?;
-        training = checkpoint.training.into_owned();
-        resumed = (training.clock().steps, checkpoint.seconds);
+        let seconds = checkpoint.seconds;
+        training = checkpoint.restore(&problem)?;
+        resumed = (training.clock().steps, seconds);
         tracing::info!("resuming from {} steps", resumed.0);
     } else if let Some(logged) = logged {
         training.head_start(&problem, &logged)?;
     }
     folder.write("run.toml", &recorded.text)?;
     let (mut fleet, door) = network.open(&options.running, &folder, problem.settings.seed, (recipe, spec))?;
-    let mut run = Run { problem, training, folder, recorded, truth, started, resumed, last: None };
+    let mut run = Run { problem, training, folder, store, recorded, truth, started, resumed, last: None };
     let actors = options.running.actors.filter(|_| run.training.stop(&run.problem).is_none());
     let mut children = Children::spawn(actors.map_or(0, |count| count.0 as u32), &door.path, &context)?;
 
@@ -91,16 +100,13 @@ impl Run {
         self.resumed.1 + self.started.elapsed().as_secs_f64()
     }
 
-    fn save(&self) -> Result<()> {
+    fn save(&mut self) -> Result<()> {
         if self.training.clock().updates == 0 {
             return Ok(());
         }
-        Checkpoint {
-            settings: Cow::Borrowed(&self.recorded.fingerprint),
-            seconds: self.seconds(),
-            training: Cow::Borrowed(&self.training),
-        }
-        .save(&self.folder.path)
+        let seconds = self.seconds();
+        let checkpoint = Checkpoint::new(&mut self.training, &self.problem, &self.recorded.fingerprint, seconds)?;
+        self.store.save(checkpoint, &self.training)
     }
 
     fn train(&mut self, fleet: &mut Fleet, children: &mut Children, checkpoint_every: f64, context: &Context) -> Result<Stop> {
@@ -119,11 +125,11 @@ impl Run {
             children.note_progress();
             let updating = Instant::now();
             self.training.learn(&self.problem, &episodes)?;
+            let took = updating.elapsed();
             self.last = Some(episodes).filter(|_| !self.problem.is_tabular());
 
-            let (exact, clock, found) =
-                (self.publish(Some(updating.elapsed())), self.training.clock(), self.training.diagnostics());
-            journal.record(clock, self.seconds(), found, exact)?;
+            let (exact, clock, found) = (self.publish(Some(took)), self.training.clock(), self.training.diagnostics());
+            journal.record(clock, Seconds { of_run: self.seconds(), of_update: took.as_secs_f64() }, found, exact)?;
             progress.show(budget.spent(clock.steps, clock.episodes).unwrap_or(0.0), || {
                 let gap = match (found.suboptimality_bound, found.suboptimality_estimate) {
                     (Some(bound), _) => format!("≤ {}", number(bound)),

@@ -8,8 +8,8 @@ use crate::setup::open_policy;
 use clap::{Args, ValueEnum};
 use fitgrad_common::error::{Context as _, unknown};
 use fitgrad_common::{Result, policy::Policy, refuse, spaces::Spaces};
-use fitgrad_learner::optimizer;
-use fitgrad_learner::problem::{self, Budget, Settings};
+use fitgrad_learner::problem::{self, Budget, Class, Settings};
+use fitgrad_learner::{learning::Learning, optimizer};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
@@ -27,6 +27,7 @@ enum Optimizer {
     Natural,
     Gradient,
     Adam,
+    Soap,
     Projected,
 }
 
@@ -66,7 +67,7 @@ pub(crate) struct Method {
     /// fitted needs the fewest samples, and variational the least time for each
     #[arg(long, default_value = "fitted")]
     pub estimator: Estimator,
-    /// [default: natural for tables and variance-reduced, otherwise adam]
+    /// [default: natural for tables and variance-reduced; for networks, soap with fitted and adam with variational]
     #[arg(long)]
     optimizer: Option<Optimizer>,
     /// Give a table its own probabilities for each step of the horizon
@@ -82,11 +83,15 @@ pub(crate) struct Method {
     #[arg(long, default_value = "1")]
     pub caution: Amount,
     /// The most vector episodes to keep
-    #[arg(long, value_name = "MIB", default_value = "64")]
+    #[arg(long, value_name = "MIB", default_value = "1024")]
     replay_size: Count,
     /// The fewest steps between updates; raise it to keep many actors busy from the start
     #[arg(long, value_name = "N", default_value = "1")]
     round_steps: Whole<1, 20_000_000>,
+    /// A number that shapes how a network learns; docs/settings.md lists them, and none should need changing
+    #[arg(long, value_name = "NAME=VALUE")]
+    #[serde(skip_serializing)]
+    learning: Vec<String>,
     #[command(flatten)]
     #[serde(flatten)]
     regression: RegressionOptions,
@@ -138,7 +143,8 @@ pub(crate) struct Running {
 pub(super) enum Shape {
     Usual,
     Table,
-    Network(Vec<usize>),
+    /// A network with these hidden layers, or the usual ones.
+    Network(Option<Vec<usize>>),
     Start(Policy),
 }
 
@@ -169,13 +175,14 @@ impl Train {
         Ok(match self.method.policy.as_deref() {
             None => Shape::Usual,
             Some("tabular") => Shape::Table,
-            Some("linear") => Shape::Network(Vec::new()),
-            Some("mlp") => Shape::Network(Settings::HIDDEN.to_vec()),
+            Some("linear") => Shape::Network(Some(Vec::new())),
+            Some("mlp") => Shape::Network(None),
             Some(text) if text.starts_with("mlp:") => Shape::Network(
                 text[4..]
                     .split(',')
                     .map(|width| width.trim().parse())
                     .collect::<Result<_, _>>()
+                    .map(Some)
                     .or_refuse(format_args!("--policy {text} needs widths, as in mlp:64,64"))?,
             ),
             Some(text) if context.policy.is_some() || Path::new(text).exists() || text.contains(['.', '/']) => {
@@ -185,52 +192,35 @@ impl Train {
         })
     }
 
+    /// The default numbers for learning a network, with those that were given.
+    pub(crate) fn learning(&self) -> Result<Learning> {
+        let mut learning = Learning::default();
+        for text in &self.method.learning {
+            let parsed = text.split_once('=').and_then(|(name, value)| Some((name, value.trim().replace('_', "").parse().ok()?)));
+            let Some((name, value)) = parsed else { refuse!("--learning {text}: write NAME=NUMBER, as in batch=128") };
+            learning.set(&name.trim().replace('-', "_"), value).or_refuse(format_args!("--learning {text}"))?;
+        }
+        Ok(learning)
+    }
+
     /// The learner's settings for `spaces`. The choices that were left open are filled in, for `run.toml`.
     pub(super) fn settings(&mut self, shape: Shape, spaces: &Spaces) -> Result<Settings> {
-        let (method, running, labelled) = (&mut self.method, &self.running, matches!(spaces, Spaces::Table(_)));
-        let (hidden, start) = match shape {
-            Shape::Table if !labelled => refuse!("--policy tabular needs finitely many states; for vectors use linear or mlp"),
-            Shape::Usual | Shape::Table => (None, None),
-            Shape::Network(hidden) => (Some(hidden), None),
-            Shape::Start(policy) => (None, Some(policy.adapt(spaces)?)),
-        };
-        let tabular = labelled && hidden.is_none();
-        let estimator = match method.estimator {
-            Estimator::Fitted => problem::Estimator::Fitted,
-            Estimator::Variational => problem::Estimator::Variational,
-            Estimator::VarianceReduced => problem::Estimator::VarianceReduced,
-        };
-        let usual = if estimator.default_optimizer(tabular) == optimizer::Optimizer::Natural {
-            Optimizer::Natural
-        } else {
-            Optimizer::Adam
-        };
-        let optimizer = match method.optimizer.get_or_insert(usual) {
-            Optimizer::Natural => optimizer::Optimizer::Natural,
-            Optimizer::Gradient => optimizer::Optimizer::Gradient,
-            Optimizer::Adam => optimizer::Optimizer::Adam,
-            Optimizer::Projected if tabular => optimizer::Optimizer::Projected,
-            Optimizer::Projected => refuse!("--optimizer projected moves a table's probabilities, so it needs a tabular policy"),
-        };
+        let labelled = matches!(spaces, Spaces::Table(_));
+        if matches!(shape, Shape::Table) && !labelled {
+            refuse!("--policy tabular needs finitely many states; for vectors use linear or mlp");
+        }
+        let tabular = labelled && !matches!(shape, Shape::Network(_));
+        let (learning, method, running) = (self.learning()?, &mut self.method, &self.running);
+        if tabular && learning != Learning::default() {
+            refuse!("--learning shapes how a network learns, and a table has nothing to set; leave it out, or pass --policy mlp");
+        }
         if method.time_in_state && !(tabular && self.goal.time.horizon.is_some()) {
             refuse!("--time-in-state needs a tabular policy and a --horizon");
         }
-        if method.regression.per_step {
-            refuse!(
-                "training pools its regressions over the steps; --per-step is for `estimate`, and --time-in-state gives a policy for each step"
-            );
-        }
         method.policy.get_or_insert_with(|| if tabular { "tabular" } else { "mlp" }.into());
-        method.regression.features.get_or_insert_with(|| if labelled { "tabular" } else { "fourier" }.into());
-        let regressions = method.regression.settings(spaces, method.seed.get())?;
-        if labelled && regressions.class != problem::Class::Usual && !(tabular && estimator == problem::Estimator::Fitted) {
-            refuse!("a feature file serves the fitted estimator with a tabular policy; leave out --features here");
-        }
-        Ok(Settings {
-            estimator,
-            optimizer: Some(optimizer),
-            hidden,
-            start,
+        let mut settings = Settings {
+            estimator: method.estimator.into(),
+            optimizer: Some(method.optimizer(tabular)?),
             timed: method.time_in_state,
             delta: method.delta.0,
             shadow_box: method.shadow_box.0,
@@ -241,7 +231,70 @@ impl Train {
                 episodes: running.episodes.map(|episodes| episodes.0),
                 tolerance: running.tolerance.map(|tolerance| tolerance.0),
             },
-            ..regressions
+            learning,
+            ..method.regressions(spaces, tabular)?
+        };
+        match (shape, spaces) {
+            (Shape::Network(None), Spaces::Table(table)) => settings.hidden = Some(settings.usual_hidden(table.states.len())),
+            (Shape::Network(hidden), _) => settings.hidden = hidden,
+            (Shape::Start(policy), _) => settings.start = Some(policy.adapt(spaces)?),
+            (Shape::Usual | Shape::Table, _) => {}
+        }
+        Ok(settings)
+    }
+}
+
+impl From<Estimator> for problem::Estimator {
+    fn from(estimator: Estimator) -> Self {
+        match estimator {
+            Estimator::Fitted => Self::Fitted,
+            Estimator::Variational => Self::Variational,
+            Estimator::VarianceReduced => Self::VarianceReduced,
+        }
+    }
+}
+
+impl Method {
+    fn optimizer(&mut self, tabular: bool) -> Result<optimizer::Optimizer> {
+        let usual = match problem::Estimator::from(self.estimator).default_optimizer(tabular) {
+            optimizer::Optimizer::Natural => Optimizer::Natural,
+            optimizer::Optimizer::Soap => Optimizer::Soap,
+            _ => Optimizer::Adam,
+        };
+        Ok(match self.optimizer.get_or_insert(usual) {
+            Optimizer::Natural => optimizer::Optimizer::Natural,
+            Optimizer::Gradient => optimizer::Optimizer::Gradient,
+            Optimizer::Adam => optimizer::Optimizer::Adam,
+            Optimizer::Soap if usual == Optimizer::Soap => optimizer::Optimizer::Soap,
+            Optimizer::Soap => refuse!("--optimizer soap turns the layers of a network, with the fitted estimator"),
+            Optimizer::Projected if tabular => optimizer::Optimizer::Projected,
+            Optimizer::Projected => refuse!("--optimizer projected moves a table's probabilities, so it needs a tabular policy"),
         })
+    }
+
+    /// The default settings, with the function class for `spaces`.
+    fn regressions(&mut self, spaces: &Spaces, tabular: bool) -> Result<Settings> {
+        if self.regression.per_step {
+            refuse!(
+                "training pools its regressions over the steps; --per-step is for `estimate`, and --time-in-state gives a policy for each step"
+            );
+        }
+        let is_fitted = self.estimator == Estimator::Fitted;
+        let usual = match spaces {
+            Spaces::Table(_) => "tabular",
+            Spaces::Vector(_) if is_fitted => "learned",
+            Spaces::Vector(_) => "fourier",
+        };
+        self.regression.features.get_or_insert_with(|| usual.into());
+        let settings = self.regression.settings(spaces, self.seed.get())?;
+        match settings.class {
+            Class::Given(_) if !(tabular && is_fitted) => {
+                refuse!("a feature file serves the fitted estimator with a tabular policy; leave out --features here")
+            }
+            Class::Learned if tabular || !is_fitted => {
+                refuse!("--features learned serves the fitted estimator with a network; leave it out, or pass --policy mlp")
+            }
+            _ => Ok(settings),
+        }
     }
 }

@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 pub type Options = Map<String, Value>;
 
 /// What a run chose where the user left the choice open. A resume keeps these even when it has a file of its own.
-const CHOSEN_BY_THE_RUN: [&str; 4] = ["policy", "features", "optimizer", "replay_size"];
+const CHOSEN_BY_THE_RUN: [&str; 5] = ["policy", "features", "optimizer", "replay_size", "learning"];
 
 /// Policy gradients by double fitted iteration, for any concave utility of the occupancy measure.
 #[derive(Parser, Deserialize)]
@@ -124,12 +124,12 @@ impl Schema {
         let path = |options: &Options, key: &str| options.get(key).and_then(Value::as_str).map(PathBuf::from);
         let file = path(&given, "config");
         let mut options = file.as_ref().map(|file| self.read(file)).transpose()?.unwrap_or_default();
-        options.extend(given);
+        overlay(&mut options, given);
         let resumes = options.get("resume") == Some(&Value::Bool(true));
         if let Some(recorded) = path(&options, "out").map(|out| out.join("run.toml")).filter(|file| resumes && file.is_file()) {
             let mut earlier = self.read(&recorded)?;
             earlier.retain(|key, _| file.is_none() || CHOSEN_BY_THE_RUN.contains(&key.as_str()));
-            earlier.extend(options);
+            overlay(&mut earlier, options);
             options = earlier;
         }
         self.typed(options)
@@ -153,6 +153,16 @@ impl Schema {
             config = Config::deserialize(&all).or_refuse(subject)?;
         }
         Ok(config)
+    }
+}
+
+/// Lays `above` over `options`. Each number of `learning` is an option of its own, so those lists are joined.
+fn overlay(options: &mut Options, above: Options) {
+    for (key, value) in above {
+        match (options.get_mut(&key), value) {
+            (Some(Value::Array(earlier)), Value::Array(later)) if key == "learning" => earlier.extend(later),
+            (_, value) => _ = options.insert(key, value),
+        }
     }
 }
 

@@ -84,7 +84,7 @@ pub(crate) struct GoalOptions {
 #[derive(Args, Clone, Default, Serialize, Deserialize)]
 #[command(next_help_heading = "Method")]
 pub(crate) struct RegressionOptions {
-    /// tabular, a feature file, fourier[:COUNT], tiles[:TILINGS], polynomial[:DEGREE] or raw
+    /// tabular, a feature file, learned, fourier[:COUNT], tiles[:TILINGS], polynomial[:DEGREE] or raw
     #[arg(long)]
     pub features: Option<String>,
     /// The penalty on the regressions' squared weights

@@ -66,7 +66,7 @@ pub(crate) fn write(folder: &Path) -> Result<PathBuf> {
         let picture = serde_json::from_slice(&read("occupancy.json")).unwrap_or_default();
         page += &format!("<h2>Policy and occupancy</h2>{}", policy::show(&Policy::load(folder)?, &picture));
     }
-    let used = settings.iter().filter(|(_, value)| value.as_array().is_none_or(|items| !items.is_empty()));
+    let used = settings.iter().filter(|(_, value)| !value.is_table() && value.as_array().is_none_or(|items| !items.is_empty()));
     page += &format!(
         "<h2>Settings</h2>{}\n",
         table(None, used.map(|(key, value)| [key.clone(), value.as_str().map_or_else(|| value.to_string(), String::from)]))

@@ -73,7 +73,7 @@ fn of_network(policy: &Network, picture: &Picture) -> String {
         .map(|cell| {
             let point = [(across, cell % SIDE), (up, SIDE - 1 - cell / SIDE)]
                 .map(|((low, high), bin)| low + (high - low) * (bin as f64 + 0.5) / SIDE as f64);
-            observation.iter_mut().zip(point).for_each(|(x, value)| *x = value as f32);
+            observation.iter_mut().zip(point).for_each(|(x, value)| *x = value);
             let outputs = pass.forward(policy, &observation);
             let Actions::Discrete(labels) = &policy.spaces.actions else { return Some((outputs[0].into(), String::new())) };
             Network::probabilities(outputs, &[], &mut probabilities);

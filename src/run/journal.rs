@@ -13,6 +13,13 @@ use std::path::Path;
 const PROGRESS: &str = "progress.jsonl";
 const EVENTS: &str = "events.out.tfevents.fitgrad";
 
+/// How long a run has taken so far, and how much of that its last update took.
+#[derive(Clone, Copy)]
+pub(crate) struct Seconds {
+    pub of_run: f64,
+    pub of_update: f64,
+}
+
 pub(crate) struct Journal {
     progress: File,
     events: File,
@@ -47,14 +54,15 @@ impl Journal {
     pub(crate) fn record(
         &mut self,
         clock: Clock,
-        seconds: f64,
+        seconds: Seconds,
         found: &Diagnostics,
         exact: Option<(f64, Option<f64>)>,
     ) -> Result<()> {
         let mut record = json!(found);
         (record["steps"], record["episodes"], record["updates"]) =
             (clock.steps.into(), clock.episodes.into(), clock.updates.into());
-        record["seconds"] = seconds.into();
+        record["seconds"] = seconds.of_run.into();
+        record["update_seconds"] = seconds.of_update.into();
         if let Some((utility, suboptimality)) = exact {
             (record["exact_utility"], record["exact_suboptimality"]) = (utility.into(), suboptimality.into());
         }

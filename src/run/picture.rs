@@ -30,11 +30,8 @@ impl Picture {
             },
             (Spaces::Vector(spaces), Some(episodes)) => {
                 let points = || {
-                    episodes
-                        .vector()
-                        .observations
-                        .chunks_exact(spaces.axes.len())
-                        .map(|row| [row[0], *row.get(1).unwrap_or(&0.0)].map(f64::from))
+                    let (all, axes) = (&episodes.vector().observations, spaces.axes.len());
+                    (0..all.len()).step_by(axes).map(move |first| [all.at(first), if axes > 1 { all.at(first + 1) } else { 0.0 }])
                 };
                 let (ranges, mut shares) = ([0, 1].map(|j| extent(points().map(|point| point[j]))), vec![0.0; SIDE * SIDE]);
                 let bin = |x: f64, (low, high): (f64, f64)| (((x - low) / (high - low) * SIDE as f64) as usize).min(SIDE - 1);

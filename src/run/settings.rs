@@ -4,6 +4,7 @@ use crate::commands::{Command, train::Train};
 use crate::config::Config;
 use fitgrad_common::error::Context;
 use fitgrad_common::{Result, refuse};
+use fitgrad_learner::problem::Problem;
 use std::{fs::File, io, path::Path};
 use toml::{Table, Value};
 
@@ -34,23 +35,36 @@ fn fixed(options: &Train) -> Result<Table> {
     Ok(all.into_iter().filter(|(key, _)| !changeable.contains_key(key)).collect())
 }
 
+/// Every number that shapes how a network learns.
+fn learning(options: &Train) -> Result<Table> {
+    let number = |value: f64| if value.fract() == 0.0 { Value::Integer(value as i64) } else { Value::Float(value) };
+    Ok(options.learning()?.values().into_iter().map(|(name, value)| (name.to_owned(), number(value))).collect())
+}
+
 /// A fingerprint's settings, as today's options read them.
 fn typed(fingerprint: &str) -> Result<Table> {
     const SUBJECT: &str = "the checkpoint's settings";
     match Config::from_options("train", toml::from_str(fingerprint).or_fail(SUBJECT)?).or_fail(SUBJECT)?.command {
-        Command::Train(options) => fixed(&options),
+        Command::Train(options) => {
+            let numbers = learning(&options)?.into_iter().map(|(name, value)| (format!("learning {name}"), value));
+            Ok(fixed(&options)?.into_iter().chain(numbers).collect())
+        }
         _ => unreachable!("the command was named"),
     }
 }
 
 impl Recorded {
-    pub(crate) fn new(options: &Train) -> Result<Self> {
+    pub(crate) fn new(options: &Train, problem: &Problem) -> Result<Self> {
         let mut all = Table::try_from(options).or_refuse("the settings")?;
         let mut fixed = fixed(options)?;
+        if !problem.is_tabular() {
+            all.insert("learning".into(), learning(options)?.into());
+            fixed.insert("learning".into(), learning(options)?.into());
+        }
         for key in FILES {
             // A folder that happens to be called `tabular` or `Taxi-v4` is not what these words mean.
             let is_word = |text: &&str| {
-                ["tabular", "linear", "mlp", "fourier", "tiles", "polynomial", "raw"].contains(text)
+                ["tabular", "linear", "mlp", "learned", "fourier", "tiles", "polynomial", "raw"].contains(text)
                     || fitgrad_actor::environments::NAMES.contains(text)
             };
             if let Some(path) = all

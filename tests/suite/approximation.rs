@@ -4,6 +4,7 @@ use crate::support::{Scratch, all, at, median};
 use fitgrad_common::policy::{Network, Policy};
 use fitgrad_common::random::{Purpose, normal, stream};
 use fitgrad_common::spaces::{Actions, Axis, VectorSpaces};
+use fitgrad_learner::learning::Learning;
 
 fn score(env: &str, options: &str, seeds: u64) -> f64 {
     median((0..seeds).map(|seed| {
@@ -16,12 +17,12 @@ fn score(env: &str, options: &str, seeds: u64) -> f64 {
 #[test]
 fn control_tasks_are_solved_with_the_defaults() {
     for (env, steps, goal) in [
-        ("CartPole-v1", 20_000, 475.0),
-        ("Acrobot-v1", 30_000, -100.0),
-        ("MountainCar-v0", 100_000, -120.0),
-        ("Pendulum-v1", 100_000, -200.0),
+        ("CartPole-v1", 8000, 475.0),
+        ("Acrobot-v1", 20_000, -95.0),
+        ("MountainCar-v0", 60_000, -110.0),
+        ("Pendulum-v1", 10_000, -170.0),
     ] {
-        let found = score(env, &format!("--steps {steps}"), 7);
+        let found = score(env, &format!("--steps {steps}"), 3);
         assert!(found >= goal, "{env}: {found}");
     }
 }
@@ -38,6 +39,7 @@ fn every_class_policy_estimator_and_optimiser_learns() {
         "--features polynomial",
         "--features fourier:100 --policy mlp:16",
         "--policy linear",
+        "--optimizer adam",
         "--optimizer natural",
         "--optimizer gradient",
         "--discount 1 --horizon 300",
@@ -49,6 +51,54 @@ fn every_class_policy_estimator_and_optimiser_learns() {
     }
 
     assert!(score("Pendulum-v1", "--estimator variational --discount 0.95 --steps 1e6", 3) > -800.0);
+}
+
+#[test]
+fn the_number_of_threads_does_not_change_the_policy() {
+    let scratch = Scratch::new();
+    for env in ["Pendulum-v1", "Acrobot-v1"] {
+        let policies = ["1", "2", "5"].map(|threads| {
+            let mut train = scratch.command(&format!("train --env {env} --steps 2000 --out {env}-{threads}"));
+            assert!(train.env("RAYON_NUM_THREADS", threads).output().unwrap().status.success());
+            scratch.bytes(&format!("{env}-{threads}/policy.safetensors"))
+        });
+        assert!(policies[0] == policies[1] && policies[0] == policies[2], "{env}");
+    }
+}
+
+#[test]
+fn a_resume_with_more_steps_gives_a_better_policy() {
+    let scratch = Scratch::new();
+    let returns = [1200, 8000].map(|steps| {
+        scratch.run(&format!("train --env Pendulum-v1 --steps {steps} --out run --resume"));
+        at(&scratch.run("evaluate --env Pendulum-v1 --policy run"), "/mean_return")
+    });
+    assert!(returns[0] < -400.0 && returns[1] > -200.0, "{returns:?}");
+}
+
+#[test]
+fn a_setting_is_taken_from_a_flag_or_a_file_and_kept_by_a_resume() {
+    let scratch = Scratch::new();
+    let train = "train --env CartPole-v1 --steps 600";
+    scratch.write("mine.toml", "[learning]\nbatch = 32\ncritic_rate = 0.01");
+    scratch.run(&format!("{train} --config mine.toml --learning critic-rate=3e-3 --out a"));
+    scratch.run(&format!("{train} --learning batch=32 --learning critic_rate=0.003 --out b"));
+    scratch.run(&format!("{train} --learning batch=32 --out c"));
+    let [a, b, c] = ["a", "b", "c"].map(|run| scratch.progress(run).last().unwrap()["gradient_norm"].clone());
+    assert!(a == b && a != c);
+    scratch.run("train --out a --resume --steps 900");
+    scratch.fails("train --out a --resume --learning batch=64", 2, &["--learning batch was 32"]);
+    scratch.fails(&format!("{train} --learning bach=3"), 2, &["batch"]);
+    scratch.fails(&format!("{train} --learning batch=0.5"), 2, &["whole number from 1"]);
+    scratch.fails("train --env Taxi-v4 --learning batch=8", 2, &["table"]);
+}
+
+#[test]
+fn every_setting_is_documented_with_its_default() {
+    let documented: Vec<&str> = include_str!("../../docs/settings.md").lines().filter(|line| line.starts_with("| `")).collect();
+    let rows: Vec<String> =
+        Learning::ALL.iter().map(|(name, default, text)| format!("| `{name}` | {default} |{text} |")).collect();
+    assert_eq!(documented, rows);
 }
 
 #[test]
@@ -98,7 +148,7 @@ fn quadratic_value(gain: f64, log_deviation: f64) -> f64 {
 #[test]
 fn linear_quadratic_gradients_are_covered_by_their_intervals() {
     let (scratch, mut covered) = (Scratch::new(), 0);
-    let mut policy = Network::new(VectorSpaces { axes: vec![Axis::Real(None)], actions: Actions::Box(vec![None]) }, &[], 0);
+    let mut policy = Network::new(VectorSpaces::new(vec![Axis::Real(None)], Actions::Box(vec![None])), &[], 0);
     policy.parameters = vec![-0.25, 0.0, -0.5];
     Policy::Network(policy).save(&scratch.path("policy.safetensors")).unwrap();
     let slope = |a: f64, b: f64| (quadratic_value(-0.25 + a, -0.5 + b) - quadratic_value(-0.25 - a, -0.5 - b)) / 2e-6;

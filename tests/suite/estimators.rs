@@ -3,10 +3,12 @@
 use crate::theory::experiments::{World, squared_distance};
 use fitgrad_common::policy::{Policy, Tabular};
 use fitgrad_common::work::Order;
-use fitgrad_learner::on_policy::{NoCritic, Sampler, variance_reduced::Recursion};
-use fitgrad_learner::tabular::chain::Chain;
+use fitgrad_learner::estimator::variational::Minimax;
+use fitgrad_learner::estimator::{NoCritic, Sampler, variance_reduced::Recursion};
+use fitgrad_learner::tabular::{chain::Chain, counts::Counts};
 use fitgrad_learner::utility::Utility;
-use fitgrad_numerics::vector::{mean_and_error, norm};
+use fitgrad_learner::{optimizer::Optimizer, problem::Estimator, training::Training};
+use fitgrad_numerics::vector::{dot, mean_and_error, norm};
 
 /// Checks that each component's mean over `samples` is within four standard errors of `truth`.
 #[track_caller]
@@ -46,6 +48,36 @@ fn the_variance_reduced_recursion_is_unbiased_along_a_fixed_path() {
     };
     let expected = [Chain::new(&truth, path[2].clone()).occupancy, world.evaluate(&truth, &path[2]).1].concat();
     assert_unbiased(&(0..400).map(run).collect::<Vec<_>>(), &expected);
+}
+
+#[test]
+fn a_table_steps_along_the_minimaxs_x() {
+    for (optimizer, delta) in [(Optimizer::Gradient, 1e-3), (Optimizer::Natural, 1e-3), (Optimizer::Natural, 0.5)] {
+        let mut world = World::new("garnet", 0.8, true);
+        let settings = &mut world.problem.settings;
+        (settings.estimator, settings.optimizer, settings.delta) = (Estimator::Variational, Some(optimizer), delta);
+        let (problem, before) = (&world.problem, world.uniform());
+        let (log, mut training) = (world.log(&before, 4000, 0), Training::new(problem).unwrap());
+        training.learn(problem, &log).unwrap();
+        let Policy::Tabular(after) = training.policy(problem) else { panic!("a table was trained") };
+
+        let mut counts = Counts::new(before.table.clone(), problem.spec.signals.len());
+        counts.add(&log);
+        let model = counts.fit(&problem.spec, problem.objective, &problem.goal);
+        let critic = Chain::new(&model, before.clone());
+        let sampler = Sampler { problem, policy: &Policy::Tabular(before.clone()) };
+        let x = Minimax { delta, bound: 1e6, parts: 4, passes: 1 }.solve(&sampler, &critic, &log, (&problem.goal, 1e-3)).gradient;
+
+        let mut step = Vec::new();
+        for row in after.table.rows() {
+            let logits: Vec<f64> = after.probabilities[row.clone()].iter().map(|p| p.ln()).collect();
+            // The natural step is F⁻¹x, and under a uniform policy F is each pair's occupancy.
+            let fisher = if optimizer == Optimizer::Natural { critic.occupancy[row.start] } else { 1.0 };
+            step.extend(logits.iter().map(|logit| fisher * (logit - mean_and_error(&logits).0)));
+        }
+        let cosine = dot(&step, &x) / norm(&step) / norm(&x);
+        assert!(cosine > 0.95, "{optimizer:?} at δ = {delta}: {cosine}");
+    }
 }
 
 #[test]

@@ -5,17 +5,17 @@ use fitgrad_actor::{environments::no_host, worker::Worker};
 use fitgrad_common::policy::Policy;
 use fitgrad_common::random::{Purpose, Random, stream};
 use fitgrad_common::{Error, work::Order};
-use fitgrad_learner::cluster::{checkpoint::Checkpoint, dispatch::Dispatcher};
-use fitgrad_learner::problem::{Budget, Estimator};
+use fitgrad_learner::cluster::dispatch::Dispatcher;
+use fitgrad_learner::problem::{Budget, Estimator, Problem};
+use fitgrad_learner::stored::Checkpoint;
 use fitgrad_learner::training::Training;
 use fitgrad_proto::messages::{Command, Report};
 use rand::RngExt;
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-fn checkpoint(training: &Training) -> Vec<u8> {
-    Checkpoint { settings: "".into(), seconds: 0.0, training: Cow::Borrowed(training) }.encode()
+fn checkpoint(training: &mut Training, problem: &Problem) -> Vec<u8> {
+    Checkpoint::new(training, problem, "", 0.0).unwrap().encode()
 }
 
 /// Trains through reports that are lost, late, doubled or damaged, and actors and a learner that restart.
@@ -23,9 +23,9 @@ fn checkpoint(training: &Training) -> Vec<u8> {
 fn simulate(world: &World, trouble: f64, random: &mut Random) -> Policy {
     let (problem, mut worker) = (&world.problem, Worker::new(no_host));
     worker.obey(Command::Setup(0, Box::new((world.recipe.clone(), problem.spec.clone()))));
-    let (mut saved, mut now, mut next_actor) = (checkpoint(&Training::new(problem).unwrap()), 0, 0);
+    let (mut saved, mut now, mut next_actor) = (checkpoint(&mut Training::new(problem).unwrap(), problem), 0, 0);
     'life: loop {
-        let mut training = Checkpoint::decode(&saved).unwrap().training.into_owned();
+        let mut training = Checkpoint::decode(&saved).unwrap().restore(problem).unwrap();
         let (mut dispatcher, mut actors, mut wire) = (Dispatcher::default(), Vec::new(), BTreeMap::new());
         while training.stop(problem).is_none() {
             let round = training.round(problem);
@@ -68,7 +68,7 @@ fn simulate(world: &World, trouble: f64, random: &mut Random) -> Policy {
             };
             training.learn(problem, &episodes).unwrap();
             if random.random() {
-                saved = checkpoint(&training);
+                saved = checkpoint(&mut training, problem);
             }
         }
         return training.policy(problem);
@@ -157,14 +157,14 @@ fn fuzzed_batches_are_rejected_or_can_be_learned_from() {
 #[test]
 fn fuzzed_checkpoints_are_refused() {
     let (world, mut random) = (World::new("FrozenLake-v1", 0.9, false), stream(0, Purpose::Resample, 0));
-    let (bytes, mut malformed) = (checkpoint(&Training::new(&world.problem).unwrap()), 0);
+    let (bytes, mut malformed) = (checkpoint(&mut Training::new(&world.problem).unwrap(), &world.problem), 0);
     for _ in 0..20_000 {
         let mut damaged = mutated(&bytes, &mut random);
         assert!(damaged == bytes || Checkpoint::decode(&damaged).is_err());
         // With the checksum put right, the damage reaches the decoder itself.
         if let Some((head, body)) = damaged.split_at_mut_checked(16) {
             head[12..].copy_from_slice(&crc32fast::hash(body).to_le_bytes());
-            malformed += u32::from(Checkpoint::decode(&damaged).is_err());
+            malformed += u32::from(Checkpoint::decode(&damaged).and_then(|found| found.restore(&world.problem)).is_err());
         }
     }
     assert!(malformed > 1000);

@@ -1,31 +1,43 @@
 //! What users have stored keeps opening. Each released format has its files under tests/stored, never to be rewritten.
 
 use crate::support::{Scratch, assert_close, at};
+use fitgrad_common::observations::Element;
+use fitgrad_common::policy::{Network, Policy, gaussian::Gaussian};
+use fitgrad_common::random::{Purpose, stream};
+use fitgrad_common::spaces::{Actions, Axis, Part, VectorSpaces};
+use fitgrad_numerics::layers::Activation;
+use rand::RngExt;
+use std::collections::BTreeSet;
 
 /// The runs of `gym:` environments are resumed by the Python package's tests.
 const RUNS: [&str; 12] = [
-    "table-fitted",
-    "table-limit",
-    "table-timed",
-    "table-variance-reduced",
-    "table-variational",
-    "network-continuous",
-    "network-entropy",
-    "network-fitted",
-    "network-limit",
-    "network-on-table",
-    "network-variance-reduced",
-    "network-variational",
+    "1/table-fitted",
+    "1/table-limit",
+    "1/table-timed",
+    "1/table-variance-reduced",
+    "1/table-variational",
+    "1/network-continuous",
+    "1/network-entropy",
+    "1/network-fitted",
+    "1/network-limit",
+    "1/network-on-table",
+    "1/network-variance-reduced",
+    "1/network-variational",
 ];
 
+/// A folder whose `run` is a copy of a stored one.
+fn copy_of(name: &str) -> Scratch {
+    let scratch = Scratch::new();
+    let copied =
+        std::process::Command::new("cp").arg("-R").args([scratch.path(&format!("stored/{name}")), scratch.path("run")]).status();
+    assert!(copied.unwrap().success());
+    scratch
+}
+
 #[test]
-fn run_folders_of_format_1_resume_and_report() {
+fn run_folders_of_every_format_resume_and_report() {
     for name in RUNS {
-        let scratch = Scratch::new();
-        std::fs::create_dir(scratch.path("run")).unwrap();
-        for file in ["run.toml", "checkpoint.bin", "progress.jsonl", "policy.safetensors"] {
-            scratch.write(&format!("run/{file}"), scratch.bytes(&format!("stored/1/{name}/{file}")));
-        }
+        let scratch = copy_of(name);
         let (before, policy) = (scratch.progress("run"), scratch.bytes("run/policy.safetensors"));
         scratch.run("report run");
         scratch.run("train --out run --resume");
@@ -69,4 +81,81 @@ fn a_later_format_is_refused_by_name() {
     policy[place + 10] = b'9';
     scratch.write("later.safetensors", policy);
     scratch.fails("evaluate --env FrozenLake-v1 --policy later.safetensors", 2, &["format 9", "upgrade"]);
+}
+
+#[test]
+fn a_run_of_format_1_resumes_under_its_own_file_though_the_defaults_have_changed() {
+    let scratch = copy_of("1/network-variational");
+    scratch.write("mine.toml", "env = 'CartPole-v1'\nestimator = 'variational'\nsteps = 5000");
+    assert!(at(&scratch.run("train --config mine.toml --out run --resume"), "/resumed_from_steps") > 0.0);
+}
+
+#[test]
+fn the_replay_of_format_1_is_kept_and_refits_the_critic() {
+    let scratch = copy_of("1/network-fitted");
+    let episodes = scratch.run("train --out run --resume")["episodes"].clone();
+    assert!(shards(&scratch).iter().any(|name| name.starts_with(&format!("0-{episodes}-"))));
+    scratch.run("train --out run --resume --steps 12000");
+    assert!(at(&scratch.run("evaluate --env CartPole-v1 --policy run"), "/mean_return") > 200.0);
+}
+
+fn shards(scratch: &Scratch) -> BTreeSet<String> {
+    let entries = std::fs::read_dir(scratch.path("run/checkpoint.replay")).unwrap();
+    entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+}
+
+#[test]
+fn a_checkpoint_writes_only_new_episodes_and_drops_forgotten_ones() {
+    let scratch = Scratch::new();
+    let train =
+        "train --env Pendulum-v1 --replay-size 1 --learning least_updates=0 --learning updates_per_step=0.002 --out run --resume";
+    scratch.run(&format!("{train} --steps 4000"));
+    let first = shards(&scratch);
+    scratch.run(&format!("{train} --steps 8000"));
+    let added: Vec<String> = shards(&scratch).difference(&first).cloned().collect();
+    assert!(shards(&scratch).is_superset(&first) && added.len() == 1 && added[0].starts_with("20-40-"), "{added:?}");
+
+    std::fs::remove_file(scratch.path("run/checkpoint.replay").join(&added[0])).unwrap();
+    assert_eq!(scratch.run(&format!("{train} --steps 150000 --checkpoint-every 0"))["resumed_from_steps"], 4000);
+    let size = |name: &String| scratch.bytes(&format!("run/checkpoint.replay/{name}")).len();
+    assert!(shards(&scratch).is_disjoint(&first) && shards(&scratch).iter().map(size).sum::<usize>() < 2 << 20);
+    assert_eq!(scratch.run(&format!("{train} --steps 151000"))["resumed_from_steps"], 150_000);
+}
+
+#[test]
+fn a_later_checkpoint_is_refused_and_a_damaged_version_gives_way() {
+    let scratch = Scratch::new();
+    scratch.run("train --env FrozenLake-v1 --steps 1000 --out run --checkpoint-every 0");
+    let mut bytes = scratch.bytes("run/checkpoint.bin");
+    bytes[8] = 9;
+    scratch.write("run/checkpoint.bin", &bytes);
+    scratch.fails("train --out run --resume", 0, &["damaged", "previous checkpoint"]);
+    bytes[16] = 9;
+    let checksum = crc32fast::hash(&bytes[16..]);
+    bytes[12..16].copy_from_slice(&checksum.to_le_bytes());
+    scratch.write("run/checkpoint.bin", &bytes);
+    scratch.fails("train --out run --resume", 2, &["format 9", "upgrade"]);
+}
+
+#[test]
+fn any_network_is_read_as_it_was_written() {
+    let scratch = Scratch::new();
+    for seed in 0..64 {
+        let mut random = stream(seed, Purpose::Parameters, 0);
+        let actions = if random.random() { Actions::numbered(-1, 3) } else { Actions::Box(vec![None, Some((0.0, 3.0))]) };
+        let mut spaces = VectorSpaces::new(vec![Axis::Real(None), Axis::Whole(2, 4)], actions);
+        spaces.parts.extend(random.random_bool(0.3).then(|| Part {
+            name: "a.0".into(),
+            shape: vec![2],
+            element: Element::Double,
+        }));
+        let activation = if random.random() { Activation::Tanh } else { Activation::NormalisedRelu };
+        let gaussian = if random.random() { Gaussian::Clipped } else { Gaussian::Squashed };
+        let mut network = Network::of_kind(spaces, &[5, 17][..random.random_range(0..3)], activation, gaussian, seed);
+        network.parameters.iter_mut().for_each(|x| *x = random.random());
+        network.scaling.shift[0] = if random.random() { 0.5 } else { 1e9 + 0.1 };
+        let policy = Policy::Network(network);
+        policy.save(&scratch.path("policy.safetensors")).unwrap();
+        assert_eq!(Policy::load(&scratch.path("policy.safetensors")).unwrap(), policy);
+    }
 }

@@ -43,7 +43,7 @@ impl Task {
             Self::Pendulum => (around(&[1.0, 1.0, 8.0]), Actions::Box(vec![Some((-2.0, 2.0))]), (-(PI * PI + 6.404), 0.0), 200),
         };
         let signals = vec![Signal { name: "reward".into(), range: Some(range) }];
-        Spec { spaces: Spaces::Vector(VectorSpaces { axes, actions }), signals, time_limit: Some(limit) }
+        Spec { spaces: Spaces::Vector(VectorSpaces::new(axes, actions)), signals, time_limit: Some(limit) }
     }
 
     /// A first state.

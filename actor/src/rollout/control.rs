@@ -2,6 +2,7 @@
 
 use crate::environments::control::{State, Task};
 use fitgrad_common::episodes::{Episodes, Steps, VectorSteps};
+use fitgrad_common::observations::Observations;
 use fitgrad_common::policy::network::{Network, Pass};
 use fitgrad_common::random::{Purpose, Random, stream};
 use fitgrad_common::work::Order;
@@ -12,6 +13,7 @@ struct Lane {
     episode: usize,
     random: Random,
     state: State,
+    observations: Vec<f32>,
     steps: VectorSteps,
 }
 
@@ -19,39 +21,38 @@ pub(super) fn run(task: Task, policy: &Network, greedy: bool, seed: u64, order: 
     let (count, axes) = (order.count as usize, policy.spaces.axes.len());
     let start = |episode: usize, room: usize| {
         let mut random = stream(seed, Purpose::Episode, order.first + episode as u64);
-        let mut steps = VectorSteps {
-            observations: Vec::with_capacity((room + 1) * axes),
+        let mut observations = Vec::with_capacity((room + 1) * axes);
+        let steps = VectorSteps {
             actions: Vec::with_capacity(room),
             signals: Vec::with_capacity(room),
-            probabilities: Vec::with_capacity(room),
+            log_probabilities: Vec::with_capacity(room),
             ..VectorSteps::default()
         };
         let state = task.reset(&mut random);
-        task.observe(&state, &mut steps.observations);
-        Lane { episode, random, state, steps }
+        task.observe(&state, &mut observations);
+        Lane { episode, random, state, observations, steps }
     };
     let mut lanes: Vec<Lane> = (0..count.min(LANES)).map(|episode| start(episode, order.cut as usize)).collect();
     let (mut pass, mut observations, mut scratch) = (Pass::new(policy), Vec::new(), vec![0.0; policy.spaces.actions.count()]);
     let (mut finished, mut started, width) = (vec![VectorSteps::default(); count], lanes.len(), pass.width());
     while !lanes.is_empty() {
         observations.clear();
-        lanes.iter().for_each(|lane| {
-            observations.extend(lane.steps.observations[lane.steps.observations.len() - axes..].iter().copied())
-        });
+        lanes.iter().for_each(|lane| observations.extend(lane.observations[lane.observations.len() - axes..].iter().copied()));
         let mut outputs = pass.forward(policy, &observations).chunks_exact(width);
         lanes.retain_mut(|lane| {
             let (outputs, mut action) = (outputs.next().unwrap_or_default(), [0.0]);
-            let probability = policy.act(outputs, &[], (!greedy).then_some(&mut lane.random), &mut scratch, &mut action);
+            let log_probability = policy.act(outputs, &[], (!greedy).then_some(&mut lane.random), &mut scratch, &mut action);
             let (reward, terminated) = task.step(&mut lane.state, action[0]);
-            task.observe(&lane.state, &mut lane.steps.observations);
+            task.observe(&lane.state, &mut lane.observations);
             lane.steps.actions.push(action[0]);
             lane.steps.signals.push(reward);
-            lane.steps.probabilities.push(probability);
+            lane.steps.log_probabilities.push(log_probability);
             if !terminated && lane.steps.actions.len() < order.cut as usize {
                 return true;
             }
             let length = lane.steps.actions.len();
             lane.steps.terminated.push(terminated);
+            lane.steps.observations = Observations::Singles(std::mem::take(&mut lane.observations));
             finished[lane.episode] = std::mem::take(&mut lane.steps);
             started += 1;
             if started <= count {

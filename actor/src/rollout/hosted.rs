@@ -2,16 +2,18 @@
 
 use crate::environments::{Simulator, View};
 use fitgrad_common::episodes::{DONE, Dictionary, Episodes, Steps, TableSteps, VectorSteps};
+use fitgrad_common::observations::{Element, Observations};
 use fitgrad_common::policy::{Network, Policy, Tabular, network::Pass, tabular::likeliest};
 use fitgrad_common::random::{Purpose, Random, choose, stream};
 use fitgrad_common::spaces::{Axis, Spaces, Spec};
 use fitgrad_common::work::Order;
-use fitgrad_common::{Result, fail};
+use fitgrad_common::{Result, fail, with_numbers};
 use rand::Rng;
 
 pub(super) struct Driver {
     simulator: Box<dyn Simulator>,
     axes: Vec<Axis>,
+    element: Element,
     actions: usize,
     view: View,
 }
@@ -20,11 +22,12 @@ impl Driver {
     pub(super) fn new(simulator: Box<dyn Simulator>, as_vectors: bool) -> Result<(Spec, Self)> {
         let (vectors, signals, time_limit) = simulator.describe();
         let (axes, actions) = (vectors.axes.clone(), vectors.actions.count());
+        let element = vectors.element();
         let spaces = match vectors.table().filter(|_| !as_vectors) {
             Some(table) => Spaces::Table(table.into()),
             None => vectors.check().map(|()| Spaces::Vector(vectors))?,
         };
-        Ok((Spec { spaces, signals, time_limit }, Self { simulator, axes, actions, view: View::default() }))
+        Ok((Spec { spaces, signals, time_limit }, Self { simulator, axes, element, actions, view: View::default() }))
     }
 
     pub(super) fn run(&mut self, policy: &Policy, greedy: bool, seed: u64, order: Order) -> Result<Episodes> {
@@ -99,11 +102,12 @@ impl Driver {
     }
 
     fn vector(&mut self, policy: &Network, greedy: bool, streams: impl Iterator<Item = Random>, cut: u32) -> Result<Episodes> {
-        let (mut steps, mut lengths, mut pass) = (VectorSteps::default(), Vec::new(), Pass::new(policy));
+        let mut steps = VectorSteps { observations: Observations::new(self.element), ..VectorSteps::default() };
+        let (mut lengths, mut pass) = (Vec::new(), Pass::new(policy));
         let (mut scratch, mut action) = (vec![0.0; self.actions], vec![0.0; policy.spaces.actions.width()]);
         let masked = self.simulator.has_masks();
         let record = |steps: &mut VectorSteps, view: &View| {
-            steps.observations.extend(view.observation.iter().map(|&x| x as f32));
+            steps.observations.push(&view.observation);
             if masked {
                 steps.masks.extend((0..policy.spaces.actions.count()).map(|action| view.mask.get(action) != Some(&false)));
             }
@@ -111,10 +115,11 @@ impl Driver {
         for mut random in streams {
             self.advance(None, &mut random)?;
             record(&mut steps, &self.view);
-            let first = steps.probabilities.len();
+            let first = steps.log_probabilities.len();
             for _ in 0..cut {
-                let outputs = pass.forward(policy, &steps.observations[steps.observations.len() - self.axes.len()..]);
-                steps.probabilities.push(policy.act(
+                let outputs =
+                    with_numbers!(&steps.observations, all => pass.forward(policy, &all[all.len() - self.axes.len()..]));
+                steps.log_probabilities.push(policy.act(
                     outputs,
                     &self.view.mask,
                     (!greedy).then_some(&mut random),
@@ -134,7 +139,7 @@ impl Driver {
                 }
             }
             steps.terminated.push(self.view.terminated);
-            lengths.push((steps.probabilities.len() - first) as u32);
+            lengths.push((steps.log_probabilities.len() - first) as u32);
         }
         Ok(Episodes { lengths, steps: Steps::Vector(steps) })
     }

@@ -3,6 +3,7 @@
 use super::{Log, Track};
 use crate::episodes::{DONE, Dictionary, Episodes, Steps, TableSteps, VectorSteps, spans};
 use crate::files::rows::Labels;
+use crate::observations::Observations;
 use crate::spaces::{Actions, Axis, Signal, Spaces, Spec, Table, VectorSpaces, is_usable, joint_label, positions};
 use crate::{Error, Result, refuse};
 use fitgrad_numerics::vector::extent;
@@ -106,7 +107,7 @@ impl Log {
         } else {
             Actions::Discrete(self.actions.labels().0.into_owned())
         };
-        Ok(VectorSpaces { axes: vec![Axis::Real(None); self.states.numbers(&self.source)?.0], actions })
+        Ok(VectorSpaces::new(vec![Axis::Real(None); self.states.numbers(&self.source)?.0], actions))
     }
 
     /// What the log says of its environment: `spaces`, and the range of each logged signal.
@@ -167,12 +168,14 @@ impl Log {
         };
         let (width, mut steps) = (spaces.axes.len(), VectorSteps { signals: self.signals.clone(), ..VectorSteps::default() });
         let states = rows(&self.states, "states", width)?;
+        let mut observations = Vec::new();
         for episode in spans(&self.lengths).map(|span| &self.steps[span]) {
             let last = episode[episode.len() - 1];
             let places = episode.iter().map(|step| step.state).chain([if last.next == DONE { last.state } else { last.next }]);
-            steps.observations.extend(places.flat_map(|place| &states[place as usize * width..][..width]));
+            observations.extend(places.flat_map(|place| &states[place as usize * width..][..width]));
             steps.terminated.push(last.next == DONE);
         }
+        steps.observations = Observations::Singles(observations);
         steps.actions = match &spaces.actions {
             Actions::Discrete(labels) => {
                 let action_of = self.matcher("action", &self.actions, labels);
@@ -187,8 +190,8 @@ impl Log {
                     .collect()
             }
         };
-        steps.probabilities =
-            (0..self.steps.len()).map(|step| self.probabilities.get(step).map_or(f32::NAN, |&p| p as f32)).collect();
+        steps.log_probabilities =
+            (0..self.steps.len()).map(|step| self.probabilities.get(step).map_or(f32::NAN, |p| p.ln() as f32)).collect();
         Ok(steps)
     }
 }

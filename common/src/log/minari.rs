@@ -38,7 +38,7 @@ fn read_dataset(folder: &Path, reading: Reading) -> Result<(Frame, VectorSpaces)
             None => refuse!("the actions must be a Box, or one Discrete of at most {}", crate::spaces::MOST_ACTIONS),
         },
     };
-    let spaces = VectorSpaces { axes: space("observation_space")?, actions };
+    let spaces = VectorSpaces::new(space("observation_space")?, actions);
     let storage = metadata["data_format"].as_str().unwrap_or("hdf5");
     let hdf5 = (storage == "hdf5")
         .then(|| hdf5_pure::File::open(folder.join("main_data.hdf5")))

@@ -99,7 +99,7 @@ fn columns(episodes: &Episodes, first: usize, policy: &Policy, names: &[String])
             let (all, width) = (episodes.vector(), policy.spaces.axes.len());
             for (name, ahead) in [("state", 0), ("next_state", 1)] {
                 for j in 0..width {
-                    let values = steps().map(|(episode, _, k)| all.observations[(k + episode + ahead) * width + j]);
+                    let values = steps().map(|(episode, _, k)| all.observations.at((k + episode + ahead) * width + j) as f32);
                     add(&format!("{name}_{j}"), Arc::new(Float32Array::from_iter_values(values)));
                 }
             }
@@ -110,7 +110,8 @@ fn columns(episodes: &Episodes, first: usize, policy: &Policy, names: &[String])
                     add(&format!("action_{j}"), Arc::new(Float32Array::from_iter_values(values)));
                 }),
             }
-            add("probability", Arc::new(Float32Array::from(all.probabilities.clone())));
+            let probabilities = all.log_probabilities.iter().map(|&x| f64::from(x).exp().clamp(f64::MIN_POSITIVE, f64::MAX));
+            add("probability", Arc::new(Float64Array::from_iter_values(probabilities)));
         }
     }
     for (j, name) in names.iter().enumerate() {

@@ -1,16 +1,17 @@
 //! Policies as safetensors files.
 
-use super::{Network, Policy, Tabular, scaling::Scaling};
+use super::{Network, Policy, Tabular, gaussian::Gaussian, network::MOST_PARAMETERS, scaling::Scaling};
 use crate::error::Context;
 use crate::files::atomic;
-use crate::spaces::{Table, VectorSpaces};
+use crate::spaces::{Actions, Axis, Part, Table, VectorSpaces};
 use crate::{Result, refuse};
+use fitgrad_numerics::layers::Activation;
 use safetensors::tensor::{Dtype, SafeTensors, TensorView};
 use serde::{Deserialize, Serialize};
 use std::{io::Write, path::Path, sync::Arc};
 
-/// The version of the format. A change to the layout needs a new one, and a reader for this one.
-const VERSION: u32 = 1;
+/// The newest version of the format. A file has the first version that can express its policy.
+const VERSION: u32 = 2;
 /// The one metadata key. With several, their order in the file would vary from run to run.
 const KEY: &str = "fitgrad";
 
@@ -23,16 +24,68 @@ struct Header<T> {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Layout {
-    Tabular { states: Vec<String>, actions: Vec<String>, grid_columns: Option<u32> },
-    Network { spaces: VectorSpaces, hidden: Vec<usize> },
+    Tabular {
+        states: Vec<String>,
+        actions: Vec<String>,
+        grid_columns: Option<u32>,
+    },
+    Network {
+        spaces: Flat,
+        hidden: Vec<usize>,
+        #[serde(flatten)]
+        since_2: Option<Since2>,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+struct Flat {
+    axes: Vec<Axis>,
+    actions: Actions,
+}
+
+/// What format 2 adds to a network. Its defaults are what format 1 means.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Since2 {
+    parts: Vec<Part>,
+    activation: Activation,
+    gaussian: Gaussian,
+}
+
+/// A name, a type, a shape and the bytes.
+type Tensor = (String, Dtype, Vec<usize>, Vec<u8>);
+
+fn singles(name: String, shape: Vec<usize>, values: &[f32]) -> Tensor {
+    (name, Dtype::F32, shape, values.iter().flat_map(|x| x.to_le_bytes()).collect())
+}
+
+fn of_network(policy: &Network) -> (Layout, Vec<Tensor>) {
+    let VectorSpaces { axes, actions, parts } = policy.spaces.clone();
+    let Scaling { shift, scale } = &policy.scaling;
+    let narrow_shift: Vec<f32> = shift.iter().map(|&x| x as f32).collect();
+    let is_narrow = narrow_shift.iter().zip(shift).all(|(&narrow, &wide)| f64::from(narrow) == wide);
+    let since_2 = Some(Since2 { parts, activation: policy.activation, gaussian: policy.gaussian })
+        .filter(|additions| *additions != Since2::default() || !is_narrow);
+    let mut tensors = vec![
+        match since_2 {
+            Some(_) => ("shift".into(), Dtype::F64, vec![axes.len()], shift.iter().flat_map(|x| x.to_le_bytes()).collect()),
+            None => singles("shift".into(), vec![axes.len()], &narrow_shift),
+        },
+        singles("scale".into(), vec![axes.len()], scale),
+        singles("log_deviation".into(), vec![policy.deviation_count()], policy.log_deviations()),
+    ];
+    for (i, (shape, values)) in policy.layers().into_iter().enumerate() {
+        let (weights, rest) = values.split_at(shape.inputs * shape.outputs);
+        tensors.push(singles(format!("weight.{i}"), vec![shape.inputs, shape.outputs], weights));
+        for (name, row) in ["bias", "gain"].iter().zip(rest.chunks_exact(shape.outputs)) {
+            tensors.push(singles(format!("{name}.{i}"), vec![shape.outputs], row));
+        }
+    }
+    (Layout::Network { spaces: Flat { axes, actions }, hidden: policy.hidden.clone(), since_2 }, tensors)
 }
 
 impl Policy {
     /// Writes `policy.safetensors`, whole or not at all.
     pub fn save(&self, path: &Path) -> Result<()> {
-        let floats = |name: String, shape: Vec<usize>, values: &[f32]| {
-            (name, Dtype::F32, shape, values.iter().flat_map(|x| x.to_le_bytes()).collect::<Vec<u8>>())
-        };
         let (layout, tensors) = match self {
             Self::Tabular(policy) => {
                 let Table { states, actions, pairs, grid_columns, .. } = (*policy.table).clone();
@@ -44,21 +97,10 @@ impl Policy {
                 ];
                 (Layout::Tabular { states, actions, grid_columns }, tensors)
             }
-            Self::Network(policy) => {
-                let rows = [
-                    ("shift", &policy.scaling.shift[..]),
-                    ("scale", &policy.scaling.scale),
-                    ("log_deviation", policy.log_deviations()),
-                ];
-                let mut tensors: Vec<_> = rows.iter().map(|(name, row)| floats(name.to_string(), vec![row.len()], row)).collect();
-                for (i, (weights, biases)) in policy.layers().into_iter().enumerate() {
-                    tensors.push(floats(format!("weight.{i}"), vec![weights.len() / biases.len(), biases.len()], weights));
-                    tensors.push(floats(format!("bias.{i}"), vec![biases.len()], biases));
-                }
-                (Layout::Network { spaces: policy.spaces.clone(), hidden: policy.hidden.clone() }, tensors)
-            }
+            Self::Network(policy) => of_network(policy),
         };
-        let header = serde_json::to_string(&Header { version: VERSION, policy: layout }).or_fail(path.display())?;
+        let version = if matches!(layout, Layout::Network { since_2: Some(_), .. }) { 2 } else { 1 };
+        let header = serde_json::to_string(&Header { version, policy: layout }).or_fail(path.display())?;
         let views = tensors.iter().map(|(name, kind, shape, bytes)| Ok((name, TensorView::new(*kind, shape.clone(), bytes)?)));
         let bytes = views
             .collect::<Result<Vec<_>, _>>()
@@ -106,8 +148,8 @@ fn decode(bytes: &[u8]) -> Result<Policy> {
         refuse!("fitgrad did not write this file");
     };
     let header: Header<serde_json::Value> = serde_json::from_str(header).or_refuse(DAMAGED)?;
-    if header.version != VERSION {
-        refuse!("the policy has format {}, and this fitgrad reads format {VERSION}; upgrade fitgrad", header.version);
+    if !(1..=VERSION).contains(&header.version) {
+        refuse!("the policy has format {}, and this fitgrad reads up to format {VERSION}; upgrade fitgrad", header.version);
     }
     let data = |name: &str| tensors.tensor(name).map(|tensor| tensor.data()).or_refuse(DAMAGED);
     let floats = |name: &str, count: usize| -> Result<Vec<f32>> {
@@ -133,16 +175,28 @@ fn decode(bytes: &[u8]) -> Result<Policy> {
             }
             Policy::Tabular(Tabular { table: Arc::new(table), probabilities })
         }
-        Layout::Network { spaces, hidden } => {
-            spaces.check()?;
-            if hidden.contains(&0) {
-                refuse!("{DAMAGED}: a layer is empty");
+        Layout::Network { spaces, hidden, since_2 } => {
+            if since_2.is_some() != (header.version >= 2) {
+                refuse!("{DAMAGED}: its description is not of format {}", header.version);
             }
-            let scaling = Scaling { shift: floats("shift", spaces.axes.len())?, scale: floats("scale", spaces.axes.len())? };
-            let mut network = Network { spaces, scaling, hidden, parameters: Vec::new() };
-            for (i, (inputs, outputs)) in network.shapes().into_iter().enumerate() {
-                network.parameters.extend(floats(&format!("weight.{i}"), inputs.saturating_mul(outputs))?);
-                network.parameters.extend(floats(&format!("bias.{i}"), outputs)?);
+            let shift: Vec<f64> = match since_2 {
+                Some(_) => data("shift")?.as_chunks().0.iter().map(|x| f64::from_le_bytes(*x)).collect(),
+                None => floats("shift", spaces.axes.len())?.into_iter().map(f64::from).collect(),
+            };
+            let Since2 { parts, activation, gaussian } = since_2.unwrap_or_default();
+            let spaces = VectorSpaces { axes: spaces.axes, actions: spaces.actions, parts };
+            spaces.check()?;
+            if hidden.iter().any(|width| !(1..=MOST_PARAMETERS).contains(width)) || shift.len() != spaces.axes.len() {
+                refuse!("{DAMAGED}: a layer or the scaling has the wrong size");
+            }
+            let scaling = Scaling { shift, scale: floats("scale", spaces.axes.len())? };
+            let mut network = Network { spaces, scaling, hidden, activation, gaussian, parameters: Vec::new() };
+            for (i, shape) in network.shapes().into_iter().enumerate() {
+                network.parameters.extend(floats(&format!("weight.{i}"), shape.inputs * shape.outputs)?);
+                network.parameters.extend(floats(&format!("bias.{i}"), shape.outputs)?);
+                if shape.has_gain() {
+                    network.parameters.extend(floats(&format!("gain.{i}"), shape.outputs)?);
+                }
             }
             network.parameters.extend(floats("log_deviation", network.deviation_count())?);
             Policy::Network(network)

@@ -1,12 +1,11 @@
 //! Policies: tables and small networks.
 
 mod file;
-mod gaussian;
+pub mod gaussian;
 pub mod network;
 pub mod scaling;
 pub mod tabular;
 
-pub use gaussian::{GAUSS_HERMITE, moments};
 pub use network::Network;
 pub use tabular::Tabular;
 
@@ -72,7 +71,8 @@ impl Policy {
         match self {
             Self::Tabular(policy) => policy.probabilities.iter().all(|p| p.is_finite()),
             Self::Network(policy) => {
-                policy.parameters.iter().chain(&policy.scaling.shift).chain(&policy.scaling.scale).all(|x| x.is_finite())
+                policy.parameters.iter().chain(&policy.scaling.scale).all(|x| x.is_finite())
+                    && policy.scaling.shift.iter().all(|x| x.is_finite())
             }
         }
     }

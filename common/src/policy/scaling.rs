@@ -1,6 +1,8 @@
 //! The learned scaling that turns observations into a network's inputs.
 
+use crate::observations::{Observations, widen};
 use crate::spaces::Axis;
+use crate::with_numbers;
 use serde::{Deserialize, Serialize};
 
 /// Scaled inputs are clipped to this magnitude, so that a wild observation cannot overflow a network.
@@ -9,14 +11,15 @@ pub const INPUT_LIMIT: f32 = 20.0;
 /// Input = (observation - shift) × scale for a real axis. A whole axis is coded one-hot.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Scaling {
-    /// The shift of each axis.
-    pub shift: Vec<f32>,
+    /// The shift of each axis. It is subtracted in doubles, so a small change of a large reading survives.
+    pub shift: Vec<f64>,
     /// The scale of each axis.
     pub scale: Vec<f32>,
 }
 
-fn scaled(x: f32, shift: f32, scale: f32) -> f32 {
-    ((x - shift) * scale).clamp(-INPUT_LIMIT, INPUT_LIMIT)
+#[inline(always)]
+fn scaled(x: f64, shift: f64, scale: f32) -> f32 {
+    ((x - shift) as f32 * scale).clamp(-INPUT_LIMIT, INPUT_LIMIT)
 }
 
 impl Scaling {
@@ -25,22 +28,29 @@ impl Scaling {
         Self { shift: vec![0.0; axes], scale: vec![1.0; axes] }
     }
 
-    /// Writes the inputs for rows of `observations`.
-    pub fn apply(&self, axes: &[Axis], observations: &[f32], inputs: &mut Vec<f32>) {
-        inputs.clear();
-        if axes.iter().all(|axis| matches!(axis, Axis::Real(_))) {
-            inputs.extend(observations);
-            for row in inputs.chunks_exact_mut(axes.len()) {
-                row.iter_mut().zip(&self.shift).zip(&self.scale).for_each(|((x, shift), scale)| *x = scaled(*x, *shift, *scale));
+    /// Writes the `inputs` for one `row` of `observations`.
+    #[inline(always)]
+    pub fn apply(&self, axes: &[Axis], observations: &Observations, row: usize, inputs: &mut [f32]) {
+        with_numbers!(observations, numbers => self.code(axes, &numbers[row * axes.len()..][..axes.len()], inputs));
+    }
+
+    /// Writes the `inputs` for one `observation`.
+    #[inline(always)]
+    pub fn code<T: Copy + Into<f64>>(&self, axes: &[Axis], observation: &[T], mut inputs: &mut [f32]) {
+        if axes.iter().fold(true, |all, axis| all & matches!(axis, Axis::Real(_))) {
+            for ((input, &x), (&shift, &scale)) in inputs.iter_mut().zip(observation).zip(self.shift.iter().zip(&self.scale)) {
+                *input = scaled(widen(x), shift, scale);
             }
             return;
         }
-        for observation in observations.chunks_exact(axes.len()) {
-            for (((axis, x), shift), scale) in axes.iter().zip(observation).zip(&self.shift).zip(&self.scale) {
-                match *axis {
-                    Axis::Real(_) => inputs.push(scaled(*x, *shift, *scale)),
-                    Axis::Whole(start, count) => inputs.extend((start..).take(count as usize).map(|v| f32::from(v as f32 == *x))),
-                }
+        for (j, axis) in axes.iter().enumerate() {
+            let own = inputs.split_off_mut(..axis.inputs()).expect("a place for each input");
+            match *axis {
+                Axis::Real(_) => own[0] = scaled(widen(observation[j]), self.shift[j], self.scale[j]),
+                Axis::Whole(start, _) => own
+                    .iter_mut()
+                    .zip(start..)
+                    .for_each(|(input, value)| *input = f32::from(value as f64 == widen(observation[j]))),
             }
         }
     }

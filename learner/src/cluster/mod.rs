@@ -1,6 +1,5 @@
 //! The learner among its actors: work orders, the gRPC server, metrics and checkpoints.
 
-pub mod checkpoint;
 pub mod dispatch;
 pub mod fleet;
 pub mod metrics;

@@ -5,11 +5,10 @@
 
 use crate::objective::Objective;
 use crate::problem::{Class, Problem};
+use crate::regression::features::{Features, Inputs};
+use crate::regression::heads::Heads;
 use crate::tabular::counts::Counts;
 use crate::utility::Layout;
-use crate::vector::features::Features;
-use crate::vector::heads::Heads;
-use crate::vector::scaling::learn_scaling;
 use fitgrad_common::episodes::{DONE, Episodes, Steps, spans};
 use fitgrad_common::spaces::{Spaces, Table};
 use fitgrad_common::{Result, refuse};
@@ -141,9 +140,13 @@ impl Design {
             Spaces::Table(table) => Self::of_table(problem, table).with_outcomes(episodes, table, &groups, per_step),
             Spaces::Vector(spaces) => {
                 let (steps, heads, cells) = (episodes.vector(), Heads::of(&spaces.actions), problem.cells.of(episodes));
-                let scaling = learn_scaling(&spaces.axes, &steps.observations);
-                let features = Features::new(&problem.settings.class, spaces, scaling, heads.count(), problem.settings.seed)?;
-                let nodes = steps.probabilities.len() + episodes.lengths.len();
+                let class = match &problem.settings.class {
+                    // About 256 weights in all.
+                    Class::Usual | Class::Learned => &Class::Fourier((256 / heads.count()).clamp(32, 96)),
+                    class => class,
+                };
+                let features = Features::new(class, spaces.inputs(), spaces.axes.len(), heads.reach(), problem.settings.seed)?;
+                let nodes = steps.log_probabilities.len() + episodes.lengths.len();
                 if nodes * features.used() > MOST_NUMBERS {
                     refuse!(
                         "{nodes} observations times {} features is over {MOST_NUMBERS}; use fewer episodes or features",
@@ -166,7 +169,13 @@ impl Design {
                 }
                 design.starts =
                     spans(&episodes.lengths).enumerate().map(|(episode, span)| (span.start + episode) as u32).collect();
-                let features = features.matrix(&steps.observations);
+                let mut values = Vec::with_capacity(nodes * features.used());
+                features.blocks(&Inputs::new(problem, &spaces.axes, episodes, None), episodes, |block| {
+                    values.extend(
+                        block.chunks_exact(features.width()).flat_map(|row| &row[..features.used()]).map(|&x| f64::from(x)),
+                    );
+                });
+                let features = Array2::from_shape_vec((nodes, features.used()), values).expect("a row for each observation");
                 let size = features.as_slice().map_or(0.0, |all| dot(all, all)) / nodes as f64;
                 design.ridge = problem.settings.ridge.unwrap_or(VECTOR_RIDGE * size);
                 let slot = (0..heads.count() as u32).cycle().take(design.node.len()).collect();

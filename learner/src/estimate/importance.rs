@@ -3,7 +3,7 @@
 use super::errors::{percentiles, resample, second_moments};
 use super::evidence::pay_range;
 use super::{Asked, Estimate, Interval};
-use crate::on_policy::{NoCritic, Sampler, accumulate, scores};
+use crate::estimator::{NoCritic, Sampler, accumulate, scores};
 use crate::problem::Problem;
 use crate::utility::Utility;
 use fitgrad_common::episodes::{Episodes, spans};

@@ -4,8 +4,8 @@
 use super::errors::{percentiles, resample};
 use super::fit::pay;
 use super::{Asked, Estimate, Interval, Study};
+use crate::regression::heads;
 use crate::utility::Utility;
-use crate::vector::heads;
 use fitgrad_common::episodes::{DONE, spans};
 use fitgrad_common::policy::Policy;
 use fitgrad_common::random::{Purpose, stream};

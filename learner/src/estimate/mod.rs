@@ -9,8 +9,8 @@ pub mod literal;
 mod solver;
 
 use crate::problem::Problem;
+use crate::regression::heads;
 use crate::utility::Utility;
-use crate::vector::heads;
 use design::{Design, Weights};
 use fit::Fit;
 use fitgrad_common::episodes::Episodes;

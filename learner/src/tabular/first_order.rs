@@ -2,7 +2,7 @@
 
 use super::chain::{Chain, Process};
 use super::search::moved;
-use crate::optimizer::{Adam, Optimizer};
+use crate::optimizer::{Optimizer, adam::Adam};
 use crate::utility::Utility;
 use fitgrad_common::policy::Tabular;
 use fitgrad_numerics::vector::{dot, largest, project_on_simplex, shifted};
@@ -43,7 +43,7 @@ impl FirstOrder {
         let gradient = || chain.usage().iter().zip(advantages).map(|(usage, a)| usage * a).collect::<Vec<f64>>();
         let direction = match optimizer {
             Optimizer::Projected => direct_gradient(&chain, advantages),
-            Optimizer::Adam => self.adam.direction(&gradient()),
+            Optimizer::Adam => self.adam.direction(&gradient(), Adam::DECAYS),
             _ => gradient(),
         };
         // No logit moves by more than 1, so that a lucky step cannot saturate the softmax.

@@ -6,20 +6,21 @@ use super::exact::thriftiest;
 use super::explore::Explorer;
 use super::first_order::FirstOrder;
 use super::uncertainty::Evidence;
-use crate::on_policy::variance_reduced::Recursion;
+use crate::estimator::variance_reduced::Recursion;
 use crate::problem::{Estimator, Problem};
 use crate::progress::{Clock, Diagnostics, Lesson, Stop, Wish};
+use crate::stored::sections::{self, Archive};
 use crate::utility::{Tangent, Utility};
+use fitgrad_common::Result;
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::{Policy, Tabular};
 use fitgrad_common::random::{Purpose, stream};
 use fitgrad_numerics::vector::{norm, scaled, shifted};
-use serde::{Deserialize, Serialize};
 
 /// A round's steps are held in memory, so rounds stop growing here.
 const LARGEST_ROUND: u64 = 1 << 21;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub(crate) struct TableLearner {
     pub(super) counts: Counts,
     /// The policy to write.
@@ -74,6 +75,21 @@ impl TableLearner {
             guesses: Default::default(),
             explorer: Explorer::default(),
         }
+    }
+
+    /// Saves or restores the learner. Without the sections of its searches, they start afresh from the policy.
+    pub(crate) fn archive(&mut self, archive: &mut impl Archive) -> Result<()> {
+        archive.section(sections::COUNTS, &mut self.counts)?;
+        archive.section(sections::TABLE, &mut self.policy)?;
+        archive.section(sections::BEHAVIOUR, &mut self.behaviour)?;
+        archive.section(sections::SLACK, &mut self.slack)?;
+        archive.section(sections::MARGINS, &mut self.margins)?;
+        archive.section(sections::FIRST_ORDER, &mut self.first_order)?;
+        archive.section(sections::RECURSION, &mut self.recursion)?;
+        archive.section(sections::GUESSES, &mut self.guesses)?;
+        archive.section(sections::EXPLORER, &mut self.explorer)?;
+        archive.section(sections::SNAPSHOT, &mut self.snapshot)?;
+        archive.section(sections::DISCOVERY, &mut self.discovery).map(drop)
     }
 
     pub(crate) fn wish(&self, problem: &Problem, clock: Clock) -> Wish {

@@ -4,11 +4,12 @@ use super::chain::{Chain, centre};
 use super::learner::{Improved, TableLearner};
 use super::search::{SOFT_WALLS, Search, moved};
 use super::uncertainty::Evidence;
-use crate::on_policy::variational::Minimax;
-use crate::on_policy::{Critic, Sampler, variance_of_mean};
+use crate::estimator::variational::{Minimax, Saddle};
+use crate::estimator::{Critic, Sampler};
 use crate::optimizer::Optimizer;
 use crate::problem::{Estimator, Problem};
 use crate::progress::Clock;
+use crate::uncertainty::variance_of_mean;
 use crate::utility::Utility;
 use fitgrad_common::episodes::{DONE, Episodes, spans};
 use fitgrad_common::policy::{Policy, Tabular};
@@ -57,15 +58,40 @@ impl Critic for Chain<'_> {
 
     /// The talk's Σ γᵏ Σₐ Q(sₖ, a; z) ∇π(a|sₖ), over the sampled states and those that follow the cuts.
     fn gradient(&self, sampler: &Sampler, episodes: &Episodes, shadow_reward: &[f64]) -> Vec<f64> {
-        if self.process.objective.horizon.is_some() {
-            return sampler.score_gradient(self, episodes, shadow_reward, None);
+        let advantages = self.values(&self.process.rewards(shadow_reward), &[]).advantages;
+        self.sampled_usage(sampler, episodes).iter().zip(advantages).map(|(usage, advantage)| usage * advantage).collect()
+    }
+}
+
+impl Chain<'_> {
+    /// The Fisher weights at the sampled states: their discounted visits, times each of the policy's probabilities.
+    fn sampled_usage(&self, sampler: &Sampler, episodes: &Episodes) -> Vec<f64> {
+        let (table, steps, layers) = (self.process.table(), episodes.table(), self.policy.layers());
+        let visits = if layers == 1 {
+            table.state_sums(&sampler.occupancy(self, episodes, None))
+        } else {
+            let mut visits = vec![0.0; layers * table.states.len()];
+            for span in spans(&episodes.lengths) {
+                for ((t, &outcome), power) in steps.outcomes[span].iter().enumerate().zip(self.process.objective.weights()) {
+                    let state = table.state_of(steps.pair[outcome as usize] as usize);
+                    visits[t.min(layers - 1) * table.states.len() + state] += power / episodes.lengths.len() as f64;
+                }
+            }
+            visits
+        };
+        let rows = self.policy.rows().zip(visits);
+        rows.flat_map(|(row, visits)| self.policy.probabilities[row].iter().map(move |p| visits * p)).collect()
+    }
+
+    /// The natural gradient F⁻¹x. A state that the round did not reach has no x, and takes the critic's advantages.
+    fn natural_gradient(&self, sampler: &Sampler, episodes: &Episodes, saddle: &Saddle) -> Vec<f64> {
+        let mut direction = self.values(&self.process.rewards(&saddle.tangent.shadow_reward), &[]).advantages;
+        for ((component, usage), x) in direction.iter_mut().zip(self.sampled_usage(sampler, episodes)).zip(&saddle.gradient) {
+            if usage > f64::MIN_POSITIVE {
+                *component = x / usage;
+            }
         }
-        let (table, occupancy) = (self.process.table(), sampler.occupancy(self, episodes, None));
-        let (visits, advantages) =
-            (table.state_sums(&occupancy), self.values(&self.process.rewards(shadow_reward), &[]).advantages);
-        (0..advantages.len())
-            .map(|pair| visits[table.state_of(pair)] * self.policy.probabilities[pair] * advantages[pair])
-            .collect()
+        direction
     }
 }
 
@@ -98,12 +124,17 @@ impl TableLearner {
         // One round is too noisy a guide to a limit, so the critic gives the limits' part of the shadow reward.
         let [walled, bare] = [&search.walled, goal].map(|goal| goal.tangent(&critic.occupancy, self.slack).shadow_reward);
         let (charges, smoothed) = (shifted(&walled, -1.0, &bare), (goal as &dyn Utility, self.slack));
-        let (occupancy, shadow_reward, gradient, parts) = if estimator == Estimator::Variational {
+        // Dividing a sampled gradient by the model's Fisher weights, damped where a pair is rare and it is mostly noise.
+        let damped = |gradient: &[f64]| gradient.iter().zip(critic.usage()).map(|(g, usage)| g / (usage + 1.0 / count)).collect();
+        let (occupancy, mut sampled, parts): (_, Vec<f64>, _) = if estimator == Estimator::Variational {
             let saddle = Minimax::of(problem).solve(&sampler, &critic, episodes, smoothed);
-            (saddle.occupancy, saddle.tangent.shadow_reward, saddle.gradient, saddle.parts)
+            let is_natural = problem.optimizer() == Optimizer::Natural;
+            let sampled =
+                if is_natural { critic.natural_gradient(&sampler, episodes, &saddle) } else { damped(&saddle.gradient) };
+            (saddle.occupancy, sampled, saddle.parts)
         } else {
             let parts = self.recursion.update(&sampler, &critic, episodes, smoothed);
-            (self.recursion.occupancy.clone(), Vec::new(), self.recursion.gradient.clone(), parts)
+            (self.recursion.occupancy.clone(), damped(&self.recursion.gradient), parts)
         };
         search.offset = shifted(&occupancy, -1.0, &critic.occupancy);
         goal.limits.iter().for_each(|limit| search.offset[limit.place] = 0.0);
@@ -118,17 +149,11 @@ impl TableLearner {
             n => 0.5 * (variances[pair] / n).sqrt() + 0.3 * span / n,
         };
         search.penalty = (0..rewards.len()).map(|pair| -bonus(pair)).collect();
-        // Dividing by the Fisher weights gives the natural gradient; a rare pair's is mostly noise, and is damped.
-        let mut sampled: Vec<f64> = gradient.iter().zip(critic.usage()).map(|(g, usage)| g / (usage + 1.0 / count)).collect();
         centre(&critic.policy, &mut sampled);
         add_scaled(&mut sampled, 1.0, &critic.values(&process.rewards(&charges), &[]).advantages);
         let policy = if problem.optimizer() == Optimizer::Natural {
             let mut point = search.point(critic, self.slack);
-            let advantages = match estimator {
-                // The Fisher weights of the sampled states cancel, and leave the critic's advantages.
-                Estimator::Variational => search.advantages(&point, &process.rewards(&shifted(&shadow_reward, 1.0, &charges))),
-                _ => shifted(&search.advantages(&point, &vec![0.0; rewards.len()]), 1.0, &sampled),
-            };
+            let advantages = shifted(&search.advantages(&point, &vec![0.0; rewards.len()]), 1.0, &sampled);
             search.solves.set(200);
             search.step(&mut point, &advantages, radius(estimator));
             point.chain.policy

@@ -8,7 +8,7 @@ use super::counts::Counts;
 use crate::utility::Utility;
 use fitgrad_common::model::Model;
 use fitgrad_common::random::{Random, normal};
-use fitgrad_numerics::vector::{dot, extent, normalise, shifted};
+use fitgrad_numerics::vector::{dot, extent, normalise, scaled, shifted};
 use std::sync::Arc;
 
 /// A fitted model with the counts behind it.
@@ -94,9 +94,8 @@ impl Evidence<'_> {
 
     /// The χ² shift of the policy's occupancy from the data.
     pub(crate) fn chi_square(self, chain: &Chain) -> f64 {
-        let tried = &self.counts.tried;
-        let covered: f64 = chain.occupancy.iter().zip(tried).filter(|(_, n)| **n > 0.0).map(|(mass, _)| mass).sum();
-        tried.iter().sum::<f64>() * self.spread(&chain.occupancy, &vec![1.0; tried.len()]) / (covered * covered) - 1.0
+        let tried = self.counts.tried.iter().zip(&chain.occupancy).filter(|(n, _)| **n > 0.0);
+        crate::uncertainty::chi_square(tried.map(|(&n, mass)| (n, mass / n)))
     }
 
     /// The trace of the covariance of `gradient`, from `draws` Gaussian multipliers on the counts.
@@ -108,29 +107,33 @@ impl Evidence<'_> {
         draws: usize,
         random: &mut Random,
     ) -> f64 {
+        let change = |moved: &Chain| {
+            shifted(&moved.policy_gradient(&utility.tangent(&moved.occupancy, slack).shadow_reward), -1.0, gradient)
+        };
+        let changes = (0..draws).map(|_| self.perturbed(chain, random, change));
+        changes.map(|change| dot(&change, &change)).sum::<f64>() / draws as f64
+    }
+
+    /// One draw of a sampling error, to first order. `change` gives what a slightly different model would change.
+    pub(crate) fn perturbed(self, chain: &Chain, random: &mut Random, change: impl Fn(&Chain) -> Vec<f64>) -> Vec<f64> {
         const STEP: f64 = 1e-4;
         let (counts, episodes, width) = (self.counts, self.counts.episodes(), self.process.model.names.len());
-        let mut draw = || {
-            let mut model: Model = (*self.process.model).clone();
-            let mut jolt =
-                |value: &mut f64, deviation: f64| *value += if deviation > 0.0 { STEP * deviation * normal(random) } else { 0.0 };
-            model.start.iter_mut().for_each(|p| jolt(p, (*p / episodes).sqrt()));
-            normalise(&mut model.start);
-            for (pair, &n) in counts.tried.iter().enumerate().filter(|(_, n)| **n > 0.0) {
-                let entries = model.entries(pair);
-                model.probability[entries.clone()].iter_mut().for_each(|p| jolt(p, (*p / n).sqrt()));
-                normalise(&mut model.probability[entries.clone()]);
-                for j in 0..width {
-                    let mut shift = 0.0;
-                    jolt(&mut shift, (counts.residual_variance(pair, j) / n).sqrt());
-                    entries.clone().for_each(|entry| model.signals[entry * width + j] += shift);
-                }
+        let mut model: Model = (*self.process.model).clone();
+        let mut jolt =
+            |value: &mut f64, deviation: f64| *value += if deviation > 0.0 { STEP * deviation * normal(random) } else { 0.0 };
+        model.start.iter_mut().for_each(|p| jolt(p, (*p / episodes).sqrt()));
+        normalise(&mut model.start);
+        for (pair, &n) in counts.tried.iter().enumerate().filter(|(_, n)| **n > 0.0) {
+            let entries = model.entries(pair);
+            model.probability[entries.clone()].iter_mut().for_each(|p| jolt(p, (*p / n).sqrt()));
+            normalise(&mut model.probability[entries.clone()]);
+            for j in 0..width {
+                let mut shift = 0.0;
+                jolt(&mut shift, (counts.residual_variance(pair, j) / n).sqrt());
+                entries.clone().for_each(|entry| model.signals[entry * width + j] += shift);
             }
-            let process = Process::new(Arc::new(model), self.process.objective);
-            let other = Chain::new(&process, chain.policy.clone());
-            let change = shifted(&other.policy_gradient(&utility.tangent(&other.occupancy, slack).shadow_reward), -1.0, gradient);
-            dot(&change, &change) / (STEP * STEP)
-        };
-        (0..draws).map(|_| draw()).sum::<f64>() / draws as f64
+        }
+        let process = Process::new(Arc::new(model), self.process.objective);
+        scaled(1.0 / STEP, &change(&Chain::new(&process, chain.policy.clone())))
     }
 }

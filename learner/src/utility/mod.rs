@@ -8,6 +8,7 @@ mod coverage;
 mod divergence;
 mod goal;
 mod linear;
+pub(crate) mod multipliers;
 mod worst_case;
 
 pub use barrier::Barrier;

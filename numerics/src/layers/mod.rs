@@ -7,6 +7,8 @@ use crate::normalised;
 use crate::simd::{self, LANES, Left, WIDE_LANES};
 use serde::{Deserialize, Serialize};
 
+pub use normalised::EPSILON;
+
 /// A further input of a normalised network. Without it, the first normalisation would discard the size of the others.
 pub const CONSTANT_INPUT: f32 = 3.0;
 
@@ -78,6 +80,11 @@ impl Layer {
     /// Its size.
     pub fn shape(&self) -> Shape {
         self.shape
+    }
+
+    /// The parameters, in rows of [`Shape::width`].
+    pub fn values(&self) -> &[f32] {
+        &self.values
     }
 
     /// Changes the parameters. The padding must stay zero.

@@ -1,0 +1,96 @@
+//! The running mean and deviation of each axis, from which the scaling of observations comes.
+
+use fitgrad_common::observations::Observations;
+use fitgrad_common::policy::scaling::Scaling;
+use fitgrad_common::spaces::Axis;
+use serde::{Deserialize, Serialize};
+
+/// The most rows of one batch that are looked at. The others would change the scaling by under two per cent.
+const MOST_ROWS: usize = 4096;
+
+#[derive(Clone, Serialize, Deserialize)]
+struct AxisMoments {
+    mean: f64,
+    variance: f64,
+    low: f64,
+    high: f64,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Moments {
+    count: f64,
+    axes: Vec<AxisMoments>,
+}
+
+impl Moments {
+    /// The moments behind `scaling`, as if from `count` observations.
+    pub(crate) fn new(scaling: &Scaling, count: f64) -> Self {
+        let axis = |(&mean, &scale): (&f64, &f32)| AxisMoments {
+            mean: if count > 0.0 { mean } else { 0.0 },
+            variance: f64::from(scale).powi(-2).min(f64::MAX),
+            low: f64::INFINITY,
+            high: f64::NEG_INFINITY,
+        };
+        Self { count, axes: scaling.shift.iter().zip(&scaling.scale).map(axis).collect() }
+    }
+
+    /// The moments of `observations` alone.
+    pub(crate) fn of(axes: usize, observations: &Observations) -> Self {
+        let mut moments = Self::new(&Scaling::identity(axes), 0.0);
+        moments.add(observations);
+        moments
+    }
+
+    /// Takes in more observations, by the pairwise update of Chan, Golub and LeVeque.
+    pub(crate) fn add(&mut self, observations: &Observations) {
+        let width = self.axes.len();
+        let rows = observations.len() / width;
+        self.count += rows as f64;
+        let share = rows as f64 / self.count;
+        for (j, axis) in self.axes.iter_mut().enumerate() {
+            // Differences from the first value keep a large reading from swamping its own variance.
+            let origin = observations.at(j);
+            let (mut seen, mut sum, mut squares) = (0.0, 0.0, 0.0);
+            for row in (0..rows).step_by(rows.div_ceil(MOST_ROWS)) {
+                let value = observations.at(row * width + j);
+                axis.low = axis.low.min(value);
+                axis.high = axis.high.max(value);
+                seen += 1.0;
+                sum += value - origin;
+                squares += (value - origin).powi(2);
+            }
+            let variance = (squares / seen - (sum / seen).powi(2)).max(0.0);
+            let gap = origin + sum / seen - axis.mean;
+            axis.mean += share * gap;
+            axis.variance = (1.0 - share) * (axis.variance + share * gap * gap) + share * variance;
+        }
+    }
+
+    /// The scaling that gives each real axis a mean of 0, and a deviation of 1 unless that is under `least` of its range.
+    pub(crate) fn scaling(&self, axes: &[Axis], least: f64) -> Scaling {
+        let mut scaling = Scaling::identity(axes.len());
+        for (j, moments) in self.axes.iter().enumerate().filter(|&(j, _)| matches!(axes[j], Axis::Real(_))) {
+            let deviation = moments.variance.sqrt().max(least * (moments.high - moments.low).max(0.0));
+            // What varies by no more than rounding is constant, and must not be magnified into noise.
+            let varies = deviation > 1e-13 * moments.mean.abs().max(1.0);
+            scaling.shift[j] = moments.mean;
+            scaling.scale[j] = if varies { deviation.recip() as f32 } else { 1.0 };
+        }
+        scaling
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn batches_give_the_moments_of_all_their_rows_at_any_offset() {
+        for offset in [0.0, 1e9] {
+            let mut moments = Moments::of(1, &Observations::Doubles(vec![offset + 2.0, offset + 4.0, offset + 4.0]));
+            moments.add(&Observations::Doubles([4.0, 5.0, 5.0, 7.0, 9.0].map(|x| offset + x).to_vec()));
+            let scaling = moments.scaling(&[Axis::Real(None)], 0.0);
+            assert!((scaling.shift[0] - offset - 5.0).abs() < 1e-6 && (scaling.scale[0] - 0.5).abs() < 1e-6, "{scaling:?}");
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Passes of a network over chosen observations.
+
+use fitgrad_common::episodes::{Episodes, VectorSteps, spans};
+use fitgrad_common::policy::Network;
+use fitgrad_common::policy::gaussian::{Component, Gaussian};
+use fitgrad_numerics::layers::{Gradient, Mlp, Tape};
+
+/// The most rows worth passing at once: more would leave the cache.
+const BLOCK: usize = 96;
+
+/// The row of each step's observation.
+pub(crate) fn observation_rows(episodes: &Episodes) -> Vec<u32> {
+    let mut rows = Vec::with_capacity(episodes.step_count());
+    spans(&episodes.lengths)
+        .enumerate()
+        .for_each(|(episode, span)| rows.extend((span.start + episode) as u32..(span.end + episode) as u32));
+    rows
+}
+
+/// The rows of all observations.
+pub(crate) fn all_rows(steps: &VectorSteps) -> Vec<u32> {
+    (0..(steps.log_probabilities.len() + steps.terminated.len()) as u32).collect()
+}
+
+/// The network at one observation, with places for the derivatives of an objective.
+pub(crate) struct Row<'a> {
+    network: &'a Network,
+    steps: &'a VectorSteps,
+    /// The probability of each discrete action.
+    pub probabilities: &'a [f64],
+    /// The components of a continuous one.
+    pub components: &'a [Component],
+    /// The derivatives by the outputs.
+    pub slopes: &'a mut [f32],
+    /// The derivatives by the shared log deviations, which all rows add to.
+    deviation_slopes: &'a mut [f64],
+}
+
+impl Row<'_> {
+    /// The noise behind component `j` of a step's action, and the logarithm of its density.
+    #[inline]
+    fn explain(&self, step: usize, j: usize) -> (f64, f64) {
+        self.network.explain(self.components[j], &self.steps.actions[step * self.components.len()..], j)
+    }
+
+    /// The logarithm of the probability or density of a step's action.
+    #[inline]
+    pub(crate) fn log_probability(&self, step: usize) -> f64 {
+        match self.components.len() {
+            0 => self.probabilities[self.steps.actions[step] as usize].max(1e-300).ln(),
+            count => (0..count).map(|j| self.explain(step, j).1).sum(),
+        }
+    }
+
+    /// That probability, over the one that the action was drawn with.
+    #[inline]
+    pub(crate) fn ratio(&self, step: usize) -> f64 {
+        let behaviour = self.steps.log_probabilities[step];
+        match self.components.len() {
+            0 => self.probabilities[self.steps.actions[step] as usize] * f64::from((-behaviour).exp()),
+            _ => (self.log_probability(step) - f64::from(behaviour)).exp(),
+        }
+    }
+
+    /// Adds derivatives by the mean and by the log deviation of component `j`.
+    #[inline]
+    pub(crate) fn add_gaussian(&mut self, j: usize, by_mean: f64, by_log_deviation: f64) {
+        self.slopes[j] += by_mean as f32;
+        self.deviation_slopes[j] += by_log_deviation;
+        if self.network.gaussian == Gaussian::Squashed {
+            self.slopes[self.components.len() + j] += by_log_deviation as f32 * self.components[j].gate;
+        }
+    }
+
+    /// Adds `weight` × ∇ log π of a step's action.
+    #[inline]
+    pub(crate) fn add_score(&mut self, step: usize, weight: f64) {
+        if self.components.is_empty() {
+            self.slopes.iter_mut().zip(self.probabilities).for_each(|(slope, p)| *slope -= (weight * p) as f32);
+            self.slopes[self.steps.actions[step] as usize] += weight as f32;
+        }
+        for j in 0..self.components.len() {
+            let noise = self.explain(step, j).0;
+            self.add_gaussian(j, weight * noise / f64::from(self.components[j].deviation), weight * (noise * noise - 1.0));
+        }
+    }
+
+    /// Adds a pull of `entropy` towards uniform logits, and one of `restraint` on means that have strayed from their bounds.
+    #[inline]
+    pub(crate) fn add_restraint(&mut self, entropy: f64, restraint: f64) {
+        let uniform = 1.0 / self.probabilities.iter().filter(|p| **p > 0.0).count() as f64;
+        for (slope, p) in self.slopes.iter_mut().zip(self.probabilities).filter(|(_, p)| **p > 0.0) {
+            *slope += (entropy * (uniform - p)) as f32;
+        }
+        for (slope, component) in self.slopes.iter_mut().zip(self.components) {
+            *slope -= (restraint * component.straying()) as f32;
+        }
+    }
+}
+
+/// A network laid out for passes, with their scratch space.
+pub(crate) struct Sweeper {
+    layers: Mlp,
+    tape: Tape,
+    gradient: Gradient,
+}
+
+impl Sweeper {
+    pub(crate) fn new(network: &Network) -> Self {
+        Self { layers: network.mlp().trainable(0), tape: Tape::default(), gradient: Gradient::default() }
+    }
+
+    /// Takes up new parameters of the same network.
+    pub(crate) fn load(&mut self, network: &Network) {
+        self.layers.load(network.layer_parameters());
+    }
+
+    /// Runs `network` on these `rows` of the observations, and shows each to `each` with its position.
+    /// With a `total`, the derivatives that `each` sets are propagated back and added to it.
+    pub(crate) fn sweep(
+        &mut self,
+        network: &Network,
+        steps: &VectorSteps,
+        rows: &[u32],
+        total: Option<&mut [f64]>,
+        mut each: impl FnMut(usize, &mut Row),
+    ) {
+        let Self { layers, tape, gradient } = self;
+        let (count, width) = (network.spaces.actions.count(), layers.width());
+        let mut deviation_slopes = vec![0.0; network.deviation_count()];
+        let mut probabilities = vec![0.0; count - deviation_slopes.len()];
+        let mut components = Vec::new();
+        gradient.clear();
+        for (number, block) in rows.chunks(BLOCK).enumerate() {
+            for (inputs, &row) in layers.inputs(tape, block.len()).zip(block) {
+                network.scaling.apply(&network.spaces.axes, &steps.observations, row as usize, inputs);
+            }
+            layers.forward(tape);
+            let (outputs, slopes) = tape.outputs_and_slopes();
+            for (i, (outputs, slopes)) in outputs.chunks_exact(width).zip(slopes.chunks_exact_mut(width)).enumerate() {
+                if deviation_slopes.is_empty() {
+                    let mask = steps.masks.get(block[i] as usize * count..(block[i] as usize + 1) * count);
+                    Network::probabilities(outputs, mask.unwrap_or_default(), &mut probabilities);
+                } else {
+                    components.clear();
+                    components.extend((0..count).map(|j| network.component(outputs, j)));
+                }
+                let deviation_slopes = &mut deviation_slopes;
+                let mut row =
+                    Row { network, steps, probabilities: &probabilities, components: &components, slopes, deviation_slopes };
+                each(number * BLOCK + i, &mut row);
+            }
+            if total.is_some() {
+                layers.backward(tape, gradient);
+            }
+        }
+        if let Some(total) = total {
+            layers.add_gradient(gradient, total);
+            let first = total.len() - deviation_slopes.len();
+            fitgrad_numerics::vector::add_scaled(&mut total[first..], 1.0, &deviation_slopes);
+        }
+    }
+}

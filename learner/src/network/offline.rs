@@ -1,0 +1,86 @@
+//! Cautious improvement of a network from a log: the fitted estimator, held near a clone of the logged behaviour.
+
+use super::cloning::clone_behaviour;
+use super::{first_moments, first_network, sampled_occupancy};
+use crate::estimate::{Asked, Study};
+use crate::estimator::fitted::{Anchor, Fitted, Task};
+use crate::experience::numbered::as_vectors;
+use crate::experience::replay::{Episode, Replay, joined};
+use crate::offline::Trial;
+use crate::problem::Problem;
+use crate::utility::multipliers::Multipliers;
+use fitgrad_common::Result;
+use fitgrad_common::episodes::Episodes;
+use fitgrad_common::policy::gaussian::Gaussian;
+use fitgrad_common::policy::{Network, Policy};
+use fitgrad_common::random::{Purpose, stream};
+use fitgrad_numerics::vector::{norm, shifted};
+
+/// The occupancy behind a changing shadow reward is estimated on about this many steps.
+const OCCUPANCY_STEPS: usize = 40_000;
+
+/// The network that clones the log, and with a `caution` the one that improves on it.
+fn networks(problem: &Problem, episodes: &Episodes, caution: Option<f64>) -> Result<(Network, Network)> {
+    let (goal, learning) = (&problem.goal, &problem.settings.learning);
+    let mut random = stream(problem.settings.seed, Purpose::Update, 0);
+    // Logged actions often lie on their bounds, which a squashed Gaussian cannot fit.
+    let mut first = first_network(problem, &as_vectors(problem).1, Gaussian::Clipped)?;
+    let mut moments = first_moments(problem, &first);
+    moments.add(&episodes.vector().observations);
+    first.scaling = moments.scaling(&first.spaces.axes, learning.least_deviation);
+    let mut episodes = episodes.clone();
+    let clone = clone_behaviour(&mut episodes, first, learning, &mut random);
+    let Some(caution) = caution else { return Ok((clone.clone(), clone)) };
+
+    let mut occupancy = sampled_occupancy(problem, &clone, &episodes);
+    let mut replay = Replay::default();
+    replay.extend(Episode::all(&episodes, None), &problem.cells, usize::MAX);
+    drop(episodes);
+    let anchor = Anchor { layers: clone.mlp(), policy: clone.clone(), divergence: learning.offline_divergence / (0.2 + caution) };
+    let earned = (learning.updates_per_step * replay.step_count() as f64) as u64;
+    let updates = (earned.min(learning.most_updates) / learning.offline_rounds).max(learning.offline_updates);
+    let (mut policy, mut fitted, mut multipliers) = (clone.clone(), Fitted::new(problem, &clone)?, Multipliers::default());
+    for round in 0..learning.offline_rounds {
+        multipliers.observe(goal, &occupancy, f64::INFINITY, &vec![0.0; goal.limits.len()], learning);
+        let task = Task {
+            problem,
+            replay: &replay,
+            shadow_reward: &multipliers.shadow_reward(goal),
+            updates,
+            fading: 1.0 - (1.0 - learning.final_rate) * round as f64 / learning.offline_rounds as f64,
+            improves: round > 0,
+            anchor: Some(&anchor),
+        };
+        fitted.update(task, &mut policy, &mut random);
+        if !goal.is_cumulative() {
+            let (current, sample) = (Policy::Network(policy.clone()), joined(replay.spread(OCCUPANCY_STEPS)));
+            occupancy = Study::new(problem, &current, &sample)?.sound_fit().map_or(occupancy, |(_, fit)| fit.occupancy);
+        }
+    }
+    Ok((clone, fitted.averaged(&policy)))
+}
+
+pub(crate) fn learn(problem: &Problem, episodes: &Episodes, caution: Option<f64>) -> Result<Network> {
+    networks(problem, episodes, caution).map(|(_, policy)| policy)
+}
+
+/// Evaluates both networks on the test half, by the two solves. A policy whose fit diverges there has shown no gain.
+pub(crate) fn trial(problem: &Problem, training: &Episodes, test: &Episodes, caution: f64) -> Result<Trial> {
+    let (imitator, policy) = networks(problem, training, Some(caution))?;
+    let evaluate = |network: Network| -> Result<_> {
+        let policy = Policy::Network(network);
+        let mut study = Study::new(problem, &policy, test)?;
+        let (weights, fit) = study.sound_fit()?;
+        Ok((fit.episode_influences(&study.design, &weights), fit.occupancy))
+    };
+    let before = evaluate(imitator)?;
+    let after = evaluate(policy).unwrap_or_else(|_| before.clone());
+    // Errors from few episodes are widened to Student's t.
+    let widening = Asked::default().deviations_among(test.lengths.len()) / 1.96;
+    Ok(Trial {
+        error: widening * norm(&shifted(&after.0, -1.0, &before.0)),
+        utility_error: widening * norm(&after.0),
+        behaviour: before.1,
+        candidate: after.1,
+    })
+}

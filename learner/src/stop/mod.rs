@@ -1,0 +1,47 @@
+//! How a network's run ends: which policy is written, and when a run with no budget has no more to gain.
+
+pub(crate) mod selection;
+
+use crate::problem::{Estimator, Problem};
+use crate::progress::Stop;
+use crate::utility::Utility;
+use selection::{Candidate, Selection};
+use serde::{Deserialize, Serialize};
+
+/// The greatest utility that the declared ranges allow, for a cumulative reward whose steps can pay something.
+fn ceiling(problem: &Problem) -> Option<f64> {
+    let layout = &problem.cells.layout;
+    let weights = problem.goal.is_cumulative().then(|| problem.goal.tangent(&layout.zeros(), 0.0).shadow_reward)?;
+    let signals = problem.spec.signals.iter().zip(&weights[layout.pairs()..]).filter(|(_, weight)| **weight != 0.0);
+    let best_step =
+        signals.map(|(signal, weight)| signal.range.map(|(low, high)| (weight * low).max(weight * high))).sum::<Option<f64>>()?;
+    Some(best_step * problem.objective.total()).filter(|ceiling| ceiling.is_normal() && *ceiling > 0.0)
+}
+
+/// How far `candidate` is from the [`ceiling`], if its episodes so far put it next to that.
+pub(crate) fn gap_at_ceiling(problem: &Problem, candidate: &Candidate) -> Option<f64> {
+    let ceiling = ceiling(problem)?;
+    Some((ceiling - candidate.value).max(0.0)).filter(|gap| *gap <= problem.settings.learning.converged_gap * ceiling)
+}
+
+/// The best merit at the last real gain, and the steps then.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Record(Option<(f64, u64)>);
+
+impl Record {
+    /// Why a run with no budget could stop, after `steps` steps.
+    pub(crate) fn verdict(&mut self, problem: &Problem, selection: &Selection, steps: u64) -> Option<Stop> {
+        let (learning, best) = (&problem.settings.learning, selection.best(problem)?);
+        if gap_at_ceiling(problem, best).is_some() && best.episodes >= learning.converged_episodes {
+            return Some(Stop::Converged);
+        }
+        let merit = selection.merit(problem, best, -learning.doubt);
+        if self.0.is_none_or(|(record, _)| merit > record + learning.stall_gain * record.abs()) {
+            self.0 = Some((merit, steps));
+        }
+        let least = learning.stall_steps * if problem.settings.estimator == Estimator::Fitted { 1 } else { 10 };
+        // While every episode has earned the same, learning has not begun, and it gets ten times as long.
+        let least = if selection.has_varied() { least } else { 10 * least };
+        self.0.filter(|&(_, then)| steps >= least.max(2 * then)).map(|_| Stop::Stalled)
+    }
+}

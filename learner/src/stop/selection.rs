@@ -1,0 +1,178 @@
+//! Which network to write. It is the newest, unless another is safer or its own episodes show it to be better.
+
+use crate::problem::Problem;
+use crate::utility::Utility;
+use fitgrad_common::policy::Network;
+use fitgrad_numerics::vector::{add_scaled, scaled};
+use serde::{Deserialize, Serialize};
+
+/// A policy that could be written, with what its own episodes have shown.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Candidate {
+    pub policy: Network,
+    /// The steps of the run when it was made.
+    pub made: u64,
+    pub episodes: f64,
+    /// The mean occupancy of its episodes.
+    pub occupancy: Vec<f64>,
+    /// The smoothed utility of that occupancy.
+    pub value: f64,
+    /// Their mean undiscounted total of the shadow reward, unless they were run by a release that did not keep it.
+    pub total: Option<f64>,
+}
+
+/// What each episode of a round gave.
+pub(crate) struct Outcomes {
+    pub occupancy: Vec<f64>,
+    /// The undiscounted and the discounted total of the shadow reward.
+    pub totals: Vec<f64>,
+    pub values: Vec<f64>,
+    /// The discounted total for each limit.
+    pub costs: Vec<Vec<f64>>,
+}
+
+/// The recent variance of something that each episode gives.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Noise {
+    variance: f64,
+    last: Option<f64>,
+}
+
+impl Noise {
+    /// Differences of successive episodes give a variance even from rounds of one.
+    fn observe(&mut self, values: &[f64], memory: f64) {
+        let count = values.len() as f64;
+        let weight = if self.last.is_some() { memory.max(2.0 * count) } else { 0.0 };
+        let squares: f64 = values.iter().map(|&value| 0.5 * (value - self.last.replace(value).unwrap_or(value)).powi(2)).sum();
+        self.variance = (weight * self.variance + squares) / (weight + count);
+    }
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Selection {
+    /// Oldest first.
+    pub candidates: Vec<Candidate>,
+    of_totals: Noise,
+    of_values: Noise,
+    of_costs: Vec<Noise>,
+}
+
+impl Selection {
+    /// The standard error of a candidate's utility.
+    pub(crate) fn error(&self, candidate: &Candidate) -> f64 {
+        (self.of_values.variance / candidate.episodes).sqrt()
+    }
+
+    /// The deviation of one episode's total for each limit.
+    pub(crate) fn cost_deviations(&self) -> Vec<f64> {
+        self.of_costs.iter().map(|noise| noise.variance.sqrt()).collect()
+    }
+
+    /// Whether any two episodes have earned differently.
+    pub(crate) fn has_varied(&self) -> bool {
+        self.of_totals.variance > 0.0
+    }
+
+    /// Learns how noisy episodes are.
+    pub(crate) fn observe(&mut self, outcomes: &Outcomes, problem: &Problem) {
+        let memory = problem.settings.learning.noise_episodes;
+        self.of_totals.observe(&outcomes.totals, memory);
+        self.of_values.observe(&outcomes.values, memory);
+        self.of_costs.resize(outcomes.costs.len(), Noise::default());
+        self.of_costs.iter_mut().zip(&outcomes.costs).for_each(|(noise, costs)| noise.observe(costs, memory));
+    }
+
+    /// Credits `policy` with its `outcomes`, after `steps` steps of the run.
+    pub(crate) fn record(&mut self, problem: &Problem, slack: f64, policy: &Network, outcomes: &Outcomes, steps: u64) {
+        let (learning, count) = (&problem.settings.learning, outcomes.totals.len() as f64);
+        let known = self.candidates.iter().position(|candidate| candidate.policy == *policy).unwrap_or_else(|| {
+            let occupancy = problem.cells.layout.zeros();
+            self.candidates.push(Candidate {
+                policy: policy.clone(),
+                made: steps,
+                episodes: 0.0,
+                occupancy,
+                value: 0.0,
+                total: None,
+            });
+            self.candidates.len() - 1
+        });
+        let candidate = &mut self.candidates[known];
+        candidate.episodes += count;
+        let share = count / candidate.episodes;
+        candidate.occupancy = scaled(1.0 - share, &candidate.occupancy);
+        add_scaled(&mut candidate.occupancy, share, &outcomes.occupancy);
+        let total = outcomes.totals.iter().sum::<f64>() / count;
+        candidate.total = Some(candidate.total.map_or(total, |earlier| earlier + share * (total - earlier)));
+        self.candidates
+            .iter_mut()
+            .for_each(|candidate| candidate.value = problem.goal.tangent(&candidate.occupancy, slack).value);
+
+        if problem.goal.is_cumulative() {
+            let newest = self.candidates[self.candidates.len() - 1].made as f64;
+            // The one before the newest always stays, in case the newest has collapsed.
+            let old = self
+                .candidates
+                .iter()
+                .take_while(|candidate| (candidate.made as f64) < (1.0 - learning.candidate_window) * newest);
+            self.candidates.drain(..old.count().min(self.candidates.len().saturating_sub(2)));
+        }
+        while self.candidates.len() > learning.candidates {
+            // The two newest stay, so that luck alone cannot keep the old in their places.
+            let rank = |i: usize| self.rank(problem, &self.candidates[i], learning.limit_errors, -learning.doubt);
+            let worst = (0..self.candidates.len() - 2).fold(0, |worst, i| if rank(i) < rank(worst) { i } else { worst });
+            self.candidates.remove(worst);
+        }
+    }
+
+    /// What candidates are compared by, plus `errors` standard errors.
+    ///
+    /// For a cumulative reward it is the undiscounted return. The candidates are all recent, and trained for the same
+    /// discount, and the discounted return would hardly notice one that fails late in an episode.
+    pub(crate) fn merit(&self, problem: &Problem, candidate: &Candidate, errors: f64) -> f64 {
+        let (mean, noise) = match candidate.total.filter(|_| problem.goal.is_cumulative()) {
+            Some(total) => (total, self.of_totals),
+            None => (candidate.value, self.of_values),
+        };
+        mean + errors * (noise.variance / candidate.episodes).sqrt()
+    }
+
+    /// By how much a candidate may break the limits, allowing `errors` standard errors.
+    fn excess(&self, problem: &Problem, candidate: &Candidate, errors: f64) -> f64 {
+        let excess = |(limit, noise): (&crate::utility::Limit, &Noise)| {
+            let total = candidate.occupancy[limit.place] + errors * (noise.variance / candidate.episodes).sqrt();
+            (total - limit.value).max(0.0) / (limit.value.abs() + 1e-9)
+        };
+        problem.goal.limits.iter().zip(&self.of_costs).map(excess).sum()
+    }
+
+    /// Safety first, then merit.
+    fn rank(&self, problem: &Problem, candidate: &Candidate, limit_errors: f64, errors: f64) -> (f64, f64) {
+        (-self.excess(problem, candidate, limit_errors), self.merit(problem, candidate, errors))
+    }
+
+    /// The candidate of the highest `rank`, and the newest of equals.
+    fn first(&self, rank: impl Fn(usize, &Candidate) -> (f64, f64)) -> Option<&Candidate> {
+        let ranked = self.candidates.iter().enumerate().map(|(i, candidate)| (rank(i, candidate), candidate));
+        ranked.reduce(|best, other| if other.0 >= best.0 { other } else { best }).map(|(_, candidate)| candidate)
+    }
+
+    /// The candidate to write. The newest has had the most training, so it alone gets the benefit of the doubt.
+    pub(crate) fn best(&self, problem: &Problem) -> Option<&Candidate> {
+        let learning = &problem.settings.learning;
+        self.first(|i, candidate| {
+            self.rank(
+                problem,
+                candidate,
+                learning.limit_errors,
+                if i + 1 == self.candidates.len() { 0.0 } else { -learning.doubt },
+            )
+        })
+    }
+
+    /// The candidate that more episodes could most likely show to be the best.
+    pub(crate) fn most_promising(&self, problem: &Problem) -> Option<&Candidate> {
+        let learning = &problem.settings.learning;
+        self.first(|_, candidate| self.rank(problem, candidate, learning.hopeful_errors, learning.doubt))
+    }
+}

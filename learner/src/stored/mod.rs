@@ -1,0 +1,9 @@
+//! Checkpoints: what a run needs to go on, in a form that every later release can open.
+
+mod checkpoint;
+mod format_1;
+pub(crate) mod sections;
+mod store;
+
+pub use checkpoint::Checkpoint;
+pub use store::Store;

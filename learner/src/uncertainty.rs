@@ -1,0 +1,67 @@
+//! The gauges of a gradient. Every estimator and function class reports these same quantities.
+
+use crate::learning::Learning;
+use fitgrad_numerics::vector::mean_and_error;
+
+/// What is known of the gradient that moves θ.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Gauges {
+    /// Its length.
+    pub norm: f64,
+    /// The trace of the covariance of its estimate: the talk's Λ/K.
+    pub variance: f64,
+    /// The [`chi_square`] of its occupancy weights.
+    pub chi_square: f64,
+}
+
+/// χ² = N Σω² / (Σω)² - 1 over N steps, which are given in groups of `(count, ω)`.
+pub(crate) fn chi_square(groups: impl IntoIterator<Item = (f64, f64)>) -> f64 {
+    let mut sums = [0.0; 3];
+    for (count, weight) in groups {
+        sums = [sums[0] + count, sums[1] + count * weight, sums[2] + count * weight * weight];
+    }
+    sums[0] * sums[2] / (sums[1] * sums[1]) - 1.0
+}
+
+/// The share of ω in the weights of a step, given its χ². The rest is uniform, so the blend has share² × χ².
+///
+/// The blend is the occupancy from a wider start: that share of the true one, and the rest from the data's own states.
+pub(crate) fn occupancy_share(chi_square: f64, learning: &Learning) -> f64 {
+    if chi_square.is_finite() {
+        (learning.blend_chi_square / chi_square.max(1e-12)).sqrt().min(learning.occupancy_share)
+    } else {
+        0.0
+    }
+}
+
+/// The trace of the covariance of the mean of `parts`, if there are at least two.
+pub(crate) fn variance_of_mean(parts: &[Vec<f64>]) -> Option<f64> {
+    let mut column = vec![0.0; parts.len()];
+    let variance = |i: usize| {
+        column.iter_mut().zip(parts).for_each(|(value, part)| *value = part[i]);
+        mean_and_error(&column).1.powi(2)
+    };
+    Some((0..parts.get(1)?.len()).map(variance).sum())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn weight_on_a_quarter_of_the_steps_is_a_shift_of_three() {
+        assert_eq!(chi_square([(5.0, 0.7), (15.0, 0.0)]).round(), 3.0);
+        assert!(chi_square([(9.0, 0.3)]).abs() < 1e-12);
+    }
+
+    #[test]
+    fn a_blend_has_no_more_than_its_allowed_shift() {
+        let learning = Learning::default();
+        for heavy in [1.0, 30.0, 99.0] {
+            let weights = [(heavy, 100.0 / heavy), (100.0 - heavy, 0.0)];
+            let share = occupancy_share(chi_square(weights), &learning);
+            let blended = chi_square(weights.map(|(count, weight)| (count, share * weight + 1.0 - share)));
+            assert!(share > 0.0 && blended <= learning.blend_chi_square + 1e-9);
+        }
+    }
+}

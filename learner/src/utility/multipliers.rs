@@ -1,0 +1,62 @@
+//! Shadow rewards from sampled occupancies: a running mean of them, and a Lagrange multiplier on each limit.
+//!
+//! A multiplier is a proportional-integral controller of its limit's excess (Stooke, Achiam and Abbeel, 2020).
+
+use super::{Goal, Utility};
+use crate::learning::Learning;
+use fitgrad_numerics::vector::{add_scaled, shifted};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Multiplier {
+    pub integral: f64,
+    pub price: f64,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Multipliers {
+    /// The running mean of the rounds' occupancies.
+    pub occupancy: Vec<f64>,
+    pub slack: f64,
+    pub of_limits: Vec<Multiplier>,
+    /// The largest size that the utility's returns have had.
+    pub size: f64,
+}
+
+impl Multipliers {
+    /// Takes the occupancy of a round, and the deviation of one episode's total for each limit.
+    pub(crate) fn observe(&mut self, goal: &Goal, occupancy: &[f64], episodes: f64, deviations: &[f64], learning: &Learning) {
+        // A round of few episodes moves the mean little, or the shadow reward would chase its noise.
+        let rate = (episodes / learning.occupancy_episodes).max(learning.least_occupancy_rate).min(learning.most_occupancy_rate);
+        let rate = if self.occupancy.is_empty() { 1.0 } else { rate };
+        self.occupancy.resize(occupancy.len(), 0.0);
+        let towards = shifted(occupancy, -1.0, &self.occupancy);
+        add_scaled(&mut self.occupancy, rate, &towards);
+        let shadow_reward = goal.tangent(&self.occupancy, self.slack).shadow_reward;
+        let size: f64 = shadow_reward.iter().zip(&self.occupancy).map(|(reward, mass)| (reward * mass).abs()).sum();
+        self.slack = learning.smoothing * size.min(goal.value(&self.occupancy).abs());
+        self.size = self.size.max(size);
+        self.of_limits.resize(goal.limits.len(), Multiplier::default());
+        for ((Multiplier { integral, price }, limit), deviation) in self.of_limits.iter_mut().zip(&goal.limits).zip(deviations) {
+            let total = occupancy[limit.place];
+            let aim = limit.value - learning.limit_margin * limit.value.abs() - learning.limit_deviations * deviation;
+            // A limit of zero has no size of its own, so the total lends it one.
+            let scale = (limit.value.abs() + deviation).max(0.3 * total.abs()).max(1e-12);
+            let excess = ((total - aim) / scale).clamp(-1.0, 1.0);
+            let unit = if self.size > 0.0 { self.size } else { 1.0 } / scale;
+            *integral = (*integral + excess * (learning.integral_gain * unit + learning.integral_growth * *integral)).max(0.0);
+            *price =
+                (*integral + excess * (learning.proportional_gain * unit + learning.proportional_growth * *integral)).max(0.0);
+        }
+    }
+
+    /// The goal's Lagrangian at the current prices.
+    pub(crate) fn priced(&self, goal: &Goal) -> Goal {
+        goal.priced(self.of_limits.iter().map(|multiplier| multiplier.price))
+    }
+
+    /// The Lagrangian's shadow reward at the running occupancy.
+    pub(crate) fn shadow_reward(&self, goal: &Goal) -> Vec<f64> {
+        self.priced(goal).tangent(&self.occupancy, self.slack).shadow_reward
+    }
+}
