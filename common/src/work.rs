@@ -30,7 +30,7 @@ pub struct Hosted {
     pub as_vectors: bool,
 }
 
-/// A run of episodes to roll out. An episode depends only on the seed, its number, the policy and the cut.
+/// A run of episodes to roll out. An episode depends only on the seed, its number, the policy, the cut and the hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Order {
     /// The number of the first episode.
@@ -39,4 +39,13 @@ pub struct Order {
     pub count: u32,
     /// The step at which each is cut short.
     pub cut: u32,
+    /// For how many steps, on average, a network keeps the noise behind its actions. At 1 the episodes are the policy's own.
+    pub hold: u32,
+}
+
+impl Order {
+    /// Episodes of the policy itself.
+    pub fn new(first: u64, count: u32, cut: u32) -> Self {
+        Self { first, count, cut, hold: 1 }
+    }
 }

@@ -96,7 +96,7 @@ impl World {
     }
 
     pub fn log(&self, behaviour: &Tabular, count: u32, seed: u64) -> Episodes {
-        let order = Order { first: 0, count, cut: self.problem.objective.cut(self.problem.spec.time_limit) };
+        let order = Order::new(0, count, self.problem.objective.cut(self.problem.spec.time_limit));
         self.rollouts(seed, Policy::Tabular(behaviour.clone())).run(order).unwrap()
     }
 

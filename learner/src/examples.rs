@@ -27,5 +27,5 @@ pub(crate) fn problem(env: &str, discount: f64) -> Problem {
 pub(crate) fn rollouts(env: &str, policy: &Policy, count: u32, seed: u64) -> Episodes {
     let mut rollouts = Rollouts::new(&recipe(env).unwrap(), seed, no_host).unwrap();
     rollouts.follow(policy.clone(), false);
-    rollouts.run(Order { first: 0, count, cut: 1000 }).unwrap()
+    rollouts.run(Order::new(0, count, 1000)).unwrap()
 }

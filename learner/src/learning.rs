@@ -94,10 +94,12 @@ settings! {
     warm_up: f64 = 2500, 0 to 1e12;
     /// The greatest share of a budget that this takes.
     warm_up_share: f64 = 0.1, 0 to 1;
+    /// Then, and until returns differ, every other round holds its noise for this many steps, and goes where jitter cannot.
+    hold: u32 = 16, 1 to 1e6;
     /// A step is drawn with a density in proportion to its place in the replay, to this power.
     recency: f64 = 0.5, 0 to 100;
     /// A target takes the next logged step too with this chance, times Retrace's min(1, π/μ).
-    trace: f64 = 0.8, 0 to 1;
+    trace: f64 = 0.9, 0 to 1;
     /// The most logged steps in a target.
     longest_trace: usize = 8, 1 to 1000;
     /// The share of the way that the target critics move after each minibatch.
@@ -105,9 +107,9 @@ settings! {
     /// The critics' learning rate.
     critic_rate: f64 = 0.002, 0 to 1;
     /// The policy's.
-    policy_rate: f64 = 0.001, 0 to 1;
+    policy_rate: f64 = 0.0015, 0 to 1;
     /// The share of those rates that is left at the end of a budget.
-    final_rate: f64 = 0.3, 0 to 1;
+    final_rate: f64 = 0.1, 0 to 1;
     /// With no budget, the rates are halfway there after this many steps.
     fading_steps: f64 = 200000, 1 to 1e15;
     /// The rate of a model with no hidden layer is this many times higher, since it has far fewer weights to move with.

@@ -126,7 +126,7 @@ impl Training {
         Round {
             version: self.clock.updates,
             policy: wish.policy,
-            order: Order { first: self.clock.episodes, count: count.max(1) as u32, cut },
+            order: Order { first: self.clock.episodes, count: count.max(1) as u32, cut, hold: wish.hold },
             length,
         }
     }

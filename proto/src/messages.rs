@@ -42,7 +42,7 @@ impl Command {
                 };
                 command::Kind::Parameters(wire::Parameters { version: *version, policy })
             }
-            &Self::Order(Order { first, count, cut }) => command::Kind::Order(wire::Order { first, count, cut }),
+            &Self::Order(Order { first, count, cut, hold }) => command::Kind::Order(wire::Order { first, count, cut, hold }),
             Self::Finish => command::Kind::Finish(wire::Finish {}),
         };
         wire::Command { kind: Some(kind) }.encode_to_vec().into()
@@ -63,7 +63,9 @@ impl Command {
                 };
                 Self::Parameters(version, policy.or_fail(MALFORMED)?)
             }
-            (Some(command::Kind::Order(wire::Order { first, count, cut })), _) => Self::Order(Order { first, count, cut }),
+            (Some(command::Kind::Order(wire::Order { first, count, cut, hold })), _) => {
+                Self::Order(Order { first, count, cut, hold })
+            }
             (Some(command::Kind::Finish(_)), _) => Self::Finish,
             _ => fail!("{MALFORMED}"),
         })

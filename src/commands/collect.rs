@@ -48,7 +48,7 @@ pub(super) fn batches<'a>(
 ) -> impl Iterator<Item = Result<Episodes>> + 'a {
     let (progress, mut done, mut count) = (Progress::new(true, 2.0), 0, 1);
     std::iter::from_fn(move || {
-        let (order, started) = (Order { first: (1 << 62) + done, count: count.min(total - done) as u32, cut }, Instant::now());
+        let (order, started) = (Order::new((1 << 62) + done, count.min(total - done) as u32, cut), Instant::now());
         done += u64::from(order.count);
         progress.show(done as f64 / total as f64, || format!("{done} of {total} episodes"));
         (order.count > 0).then(|| {

@@ -87,7 +87,7 @@ fn truncated_episodes_bootstrap() {
     let (critic, wrapped) = (Chain::new(&truth, policy.clone()), Policy::Tabular(policy.clone()));
     let sampler = Sampler { problem: &world.problem, policy: &wrapped };
     let reward = world.problem.goal.tangent(&critic.occupancy, 0.0).shadow_reward;
-    let cut_short = |seed| world.rollouts(seed, wrapped.clone()).run(Order { first: 0, count: 2000, cut: 5 }).unwrap();
+    let cut_short = |seed| world.rollouts(seed, wrapped.clone()).run(Order::new(0, 2000, 5)).unwrap();
     let logs: Vec<_> = (0..60).map(cut_short).collect();
     assert_unbiased(&logs.iter().map(|log| sampler.occupancy(&critic, log, None)).collect::<Vec<_>>(), &critic.occupancy);
     assert_unbiased(&logs.iter().map(|log| world.fitted(&policy, log)).collect::<Vec<_>>(), &critic.policy_gradient(&reward));

@@ -96,8 +96,7 @@ fn a_thousand_troubled_schedules_give_the_undisturbed_policy() {
 
 #[test]
 fn a_slow_actor_keeps_its_order_while_another_is_given_it_too() {
-    let (mut dispatcher, order, world) =
-        (Dispatcher::default(), Order { first: 0, count: 1, cut: 5 }, World::new("Taxi-v4", 0.9, false));
+    let (mut dispatcher, order, world) = (Dispatcher::default(), Order::new(0, 1, 5), World::new("Taxi-v4", 0.9, false));
     dispatcher.begin(order, 5.0);
     [1, 2].into_iter().for_each(|actor| dispatcher.join(actor));
     let assigned = [0, 500, 1500].map(|now| dispatcher.assign(Duration::from_millis(now)));
@@ -110,7 +109,7 @@ fn a_slow_actor_keeps_its_order_while_another_is_given_it_too() {
 #[test]
 fn an_order_that_always_fails_ends_the_run_with_its_cause() {
     let (mut dispatcher, cause) = (Dispatcher::default(), Error::Failure("the simulator broke".into()));
-    dispatcher.begin(Order { first: 0, count: 1, cut: 5 }, 5.0);
+    dispatcher.begin(Order::new(0, 1, 5), 5.0);
     dispatcher.join(1);
     let attempts =
         [(); 3].map(|()| dispatcher.assign(Duration::ZERO).map(|_| dispatcher.deliver(1, 0, Err(cause.clone()), Duration::ZERO)));
@@ -135,7 +134,7 @@ fn mutated(bytes: &[u8], random: &mut Random) -> Vec<u8> {
 fn fuzzed_batches_are_rejected_or_can_be_learned_from() {
     for env in ["FrozenLake-v1", "CartPole-v1", "Pendulum-v1"] {
         let (world, mut random) = (small(env, Estimator::Fitted, 100), stream(0, Purpose::Resample, 0));
-        let episodes = world.rollouts(0, Policy::uniform(&world.problem.spec.spaces)).run(Order { first: 0, count: 3, cut: 6 });
+        let episodes = world.rollouts(0, Policy::uniform(&world.problem.spec.spaces)).run(Order::new(0, 3, 6));
         let (bytes, mut accepted) = (Report { first: 0, version: 0, episodes: episodes.clone() }.encode(), 0);
         assert_eq!(Report::decode(bytes.clone(), &world.problem.spec).unwrap().episodes, episodes);
         for _ in 0..20_000 {

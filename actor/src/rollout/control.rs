@@ -1,5 +1,6 @@
 //! Rollouts of the built-in control tasks, many episodes to one pass of the network.
 
+use super::noise::Noise;
 use crate::environments::control::{State, Task};
 use fitgrad_common::episodes::{Episodes, Steps, VectorSteps};
 use fitgrad_common::observations::Observations;
@@ -12,6 +13,7 @@ const LANES: usize = 48;
 struct Lane {
     episode: usize,
     random: Random,
+    noise: Noise,
     state: State,
     observations: Vec<f32>,
     steps: VectorSteps,
@@ -30,7 +32,7 @@ pub(super) fn run(task: Task, policy: &Network, greedy: bool, seed: u64, order: 
         };
         let state = task.reset(&mut random);
         task.observe(&state, &mut observations);
-        Lane { episode, random, state, observations, steps }
+        Lane { episode, random, noise: Noise::default(), state, observations, steps }
     };
     let mut lanes: Vec<Lane> = (0..count.min(LANES)).map(|episode| start(episode, order.cut as usize)).collect();
     let (mut pass, mut observations, mut scratch) = (Pass::new(policy), Vec::new(), vec![0.0; policy.spaces.actions.count()]);
@@ -41,7 +43,9 @@ pub(super) fn run(task: Task, policy: &Network, greedy: bool, seed: u64, order: 
         let mut outputs = pass.forward(policy, &observations).chunks_exact(width);
         lanes.retain_mut(|lane| {
             let (outputs, mut action) = (outputs.next().unwrap_or_default(), [0.0]);
-            let log_probability = policy.act(outputs, &[], (!greedy).then_some(&mut lane.random), &mut scratch, &mut action);
+            let log_probability = lane.noise.draw(order.hold, &mut lane.random, |random| {
+                policy.act(outputs, &[], (!greedy).then_some(random), &mut scratch, &mut action)
+            });
             let (reward, terminated) = task.step(&mut lane.state, action[0]);
             task.observe(&lane.state, &mut lane.observations);
             lane.steps.actions.push(action[0]);

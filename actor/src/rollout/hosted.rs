@@ -1,5 +1,6 @@
 //! Rollouts of a simulator that runs outside Rust, one episode at a time.
 
+use super::noise::Noise;
 use crate::environments::{Simulator, View};
 use fitgrad_common::episodes::{DONE, Dictionary, Episodes, Steps, TableSteps, VectorSteps};
 use fitgrad_common::observations::{Element, Observations};
@@ -34,7 +35,7 @@ impl Driver {
         let streams = (order.first..).take(order.count as usize).map(|episode| stream(seed, Purpose::Episode, episode));
         match policy {
             Policy::Tabular(policy) => self.tabular(policy, greedy, streams, order.cut),
-            Policy::Network(policy) => self.vector(policy, greedy, streams, order.cut),
+            Policy::Network(policy) => self.vector(policy, greedy, streams, order),
         }
     }
 
@@ -101,7 +102,13 @@ impl Driver {
         Ok(Episodes { lengths, steps: Steps::Table(steps) })
     }
 
-    fn vector(&mut self, policy: &Network, greedy: bool, streams: impl Iterator<Item = Random>, cut: u32) -> Result<Episodes> {
+    fn vector(
+        &mut self,
+        policy: &Network,
+        greedy: bool,
+        streams: impl Iterator<Item = Random>,
+        order: Order,
+    ) -> Result<Episodes> {
         let mut steps = VectorSteps { observations: Observations::new(self.element), ..VectorSteps::default() };
         let (mut lengths, mut pass) = (Vec::new(), Pass::new(policy));
         let (mut scratch, mut action) = (vec![0.0; self.actions], vec![0.0; policy.spaces.actions.width()]);
@@ -116,16 +123,14 @@ impl Driver {
             self.advance(None, &mut random)?;
             record(&mut steps, &self.view);
             let first = steps.log_probabilities.len();
-            for _ in 0..cut {
+            let mut noise = Noise::default();
+            for _ in 0..order.cut {
                 let outputs =
                     with_numbers!(&steps.observations, all => pass.forward(policy, &all[all.len() - self.axes.len()..]));
-                steps.log_probabilities.push(policy.act(
-                    outputs,
-                    &self.view.mask,
-                    (!greedy).then_some(&mut random),
-                    &mut scratch,
-                    &mut action,
-                ));
+                let act = |random: &mut Random| {
+                    policy.act(outputs, &self.view.mask, (!greedy).then_some(random), &mut scratch, &mut action)
+                };
+                steps.log_probabilities.push(noise.draw(order.hold, &mut random, act));
                 if action.iter().chain(&outputs[..1]).any(|x| !x.is_finite()) {
                     fail!("the observation {:?} is not finite", self.view.observation);
                 }

@@ -2,6 +2,7 @@
 
 mod control;
 mod hosted;
+mod noise;
 mod tabular;
 
 use crate::environments::{Host, control::Task};

@@ -40,6 +40,8 @@ enum AnyEstimator {
 pub(crate) struct Schedule {
     /// The policy on trial in the next round, if it is not the one being trained.
     pub trial: Option<Network>,
+    /// Whether the next round holds its noise, so that its episodes are no policy's own.
+    pub wanders: bool,
     /// The steps of the run when the policy was last trained.
     pub trained_at: u64,
     /// Whether the policy has had a trial since then.
@@ -103,6 +105,13 @@ fn sharpened(mut policy: Network, sharpness: f64) -> Network {
         policy.parameters[last..].iter_mut().for_each(|x| *x *= sharpness as f32);
     }
     policy
+}
+
+/// The steps that the budget is expected to come to, which is infinite if there is none.
+fn planned_steps(problem: &Problem, clock: Clock) -> f64 {
+    let budget = problem.settings.budget;
+    let spent = budget.spent(clock.steps, clock.episodes).filter(|spent| *spent > 0.0);
+    spent.map_or(budget.steps.map_or(f64::INFINITY, |all| all as f64), |spent| clock.steps as f64 / spent)
 }
 
 /// The occupancy of the policy that made `episodes`.
@@ -174,6 +183,13 @@ impl NetworkLearner {
         problem.settings.budget.spent(clock.steps, clock.episodes).is_none_or(|spent| spent < self.end_of_training(problem))
     }
 
+    /// Whether `fitted` is still gathering varied data, with its policy as it began.
+    fn is_warming_up(&self, problem: &Problem, clock: Clock) -> bool {
+        let learning = &problem.settings.learning;
+        let warm_up = learning.warm_up.min(learning.warm_up_share * planned_steps(problem, clock));
+        problem.settings.estimator == Estimator::Fitted && (clock.steps.max(self.replay.step_count()) as f64) < warm_up
+    }
+
     pub(crate) fn wish(&self, problem: &Problem, clock: Clock) -> Wish {
         let learning = &problem.settings.learning;
         let least = if problem.goal.is_cumulative() { 1 } else { learning.least_episodes };
@@ -191,7 +207,13 @@ impl NetworkLearner {
             }
         };
         let policy = for_actors(problem, self.schedule.trial.as_ref().unwrap_or(&self.policy));
-        Wish { policy, steps: steps as u64, episodes: if self.is_training(problem, clock) { episodes } else { 1 }, cut: None }
+        Wish {
+            policy,
+            steps: steps as u64,
+            episodes: if self.is_training(problem, clock) { episodes } else { 1 },
+            cut: None,
+            hold: if self.schedule.wanders { learning.hold } else { 1 },
+        }
     }
 
     /// Learns from logged episodes: clones their behaviour unless a policy was given, and improves on that.
@@ -226,7 +248,9 @@ impl NetworkLearner {
             Spaces::Vector(_) => episodes,
         };
         self.schedule.longest = episodes.lengths.iter().fold(self.schedule.longest, |longest, &length| longest.max(length));
-        self.judge(problem, clock, &acting, episodes, trial.is_some());
+        if !self.schedule.wanders {
+            self.judge(problem, clock, &acting, episodes, trial.is_some());
+        }
         let shadow_reward = self.multipliers.shadow_reward(&problem.goal);
         let trains = trial.is_none() || self.is_training(problem, clock) && self.unproven_optimum(problem).is_none();
 
@@ -242,6 +266,10 @@ impl NetworkLearner {
             }
         }
         self.schedule.trial = self.next_trial(problem, clock);
+        // While all the policy's episodes earn the same there is no gradient to follow, and wandering costs nothing.
+        let is_blind = problem.settings.estimator == Estimator::Fitted && !self.selection.has_varied();
+        let explores = is_blind || self.is_warming_up(problem, clock);
+        self.schedule.wanders = explores && self.schedule.trial.is_none() && clock.updates % 2 == 1;
         self.lesson(problem, clock)
     }
 
@@ -253,11 +281,11 @@ impl NetworkLearner {
 
     /// The fitted estimator's update, with as many minibatches as the steps since the last one have earned.
     fn fit(&mut self, problem: &Problem, clock: Clock, shadow_reward: &[f64], random: &mut Random) {
+        let improves = !self.is_warming_up(problem, clock);
         let AnyEstimator::Fitted(fitted) = &mut self.estimator else { return };
         let (budget, learning) = (problem.settings.budget, &problem.settings.learning);
         let spent = budget.spent(clock.steps, clock.episodes).filter(|spent| *spent > 0.0);
-        let planned = spent.map_or(budget.steps.map_or(f64::INFINITY, |all| all as f64), |spent| clock.steps as f64 / spent);
-        let ratio = (learning.least_updates / planned).min(1.0).max(learning.updates_per_step);
+        let ratio = (learning.least_updates / planned_steps(problem, clock)).min(1.0).max(learning.updates_per_step);
         let steps = if fitted.is_new() { self.replay.step_count() } else { clock.steps - self.schedule.trained_at };
         let faded = spent.unwrap_or(clock.steps as f64 / (clock.steps as f64 + learning.fading_steps)).min(1.0);
         let task = Task {
@@ -266,7 +294,7 @@ impl NetworkLearner {
             shadow_reward,
             updates: ((ratio * steps as f64).ceil() as u64).min(learning.most_updates),
             fading: 1.0 - (1.0 - learning.final_rate) * faded,
-            improves: clock.steps.max(self.replay.step_count()) as f64 >= learning.warm_up.min(learning.warm_up_share * planned),
+            improves,
             anchor: None,
         };
         self.gauges = fitted.update(task, &mut self.policy, random).gauges();
@@ -316,10 +344,9 @@ impl NetworkLearner {
         if !is_training && self.schedule.is_tried {
             return self.selection.most_promising(problem).map(|candidate| candidate.policy.clone());
         }
+        let is_due = clock.updates.is_multiple_of(learning.trial_every) && !self.is_warming_up(problem, clock);
         let policy = match &self.estimator {
-            AnyEstimator::Fitted(fitted) if !is_training || clock.updates.is_multiple_of(learning.trial_every) => {
-                fitted.averaged(&self.policy)
-            }
+            AnyEstimator::Fitted(fitted) if !is_training || is_due => fitted.averaged(&self.policy),
             AnyEstimator::OnPolicy(_) if !is_training => self.policy.clone(),
             _ => return None,
         };
