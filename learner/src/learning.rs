@@ -62,7 +62,7 @@ settings! {
     /// The atoms of a critic's distribution of returns, rounded up to a multiple of 16.
     atoms: usize = 32, 1 to 256;
     /// The atoms reach beyond the returns seen so far by this share of their range, so that Q can improve on them.
-    support_margin: f64 = 0.2, 0 to 100;
+    support_margin: f64 = 0.6, 0 to 100;
     /// The share by which the atoms close in on the returns in a round, if the shadow reward can change.
     support_shrinking: f64 = 0.05, 0 to 1;
     /// A critic sees a continuous action times this, which gives it about the size of a scaled observation.
@@ -99,15 +99,15 @@ settings! {
     /// A step is drawn with a density in proportion to its place in the replay, to this power.
     recency: f64 = 0.5, 0 to 100;
     /// A target takes the next logged step too with this chance, times Retrace's min(1, π/μ).
-    trace: f64 = 0.9, 0 to 1;
+    trace: f64 = 0.8, 0 to 1;
     /// The most logged steps in a target.
     longest_trace: usize = 8, 1 to 1000;
     /// The share of the way that the target critics move after each minibatch.
-    target_rate: f64 = 0.05, 1e-6 to 1;
+    target_rate: f64 = 0.1, 1e-6 to 1;
     /// The critics' learning rate.
     critic_rate: f64 = 0.002, 0 to 1;
     /// The policy's.
-    policy_rate: f64 = 0.0015, 0 to 1;
+    policy_rate: f64 = 0.001, 0 to 1;
     /// The share of those rates that is left at the end of a budget.
     final_rate: f64 = 0.1, 0 to 1;
     /// With no budget, the rates are halfway there after this many steps.
@@ -135,6 +135,8 @@ settings! {
     temperature_rate: f64 = 0.003, 0 to 1;
     /// The same for discrete ones.
     discrete_temperature_rate: f64 = 0.01, 0 to 1;
+    /// The weight of that bonus in the critic's targets too, as in soft actor-critic.
+    soft_values: f64 = 1, 0 to 1;
     /// The entropy that the temperature holds for each continuous component, where its bounds are ±1.
     component_entropy: f64 = -0.5, -10 to 10;
     /// The same for discrete actions, as a share of the uniform policy's.

@@ -86,7 +86,7 @@ fn a_later_format_is_refused_by_name() {
 #[test]
 fn a_run_of_format_1_resumes_under_its_own_file_though_the_defaults_have_changed() {
     let scratch = copy_of("1/network-variational");
-    scratch.write("mine.toml", "env = 'CartPole-v1'\nestimator = 'variational'\nsteps = 5000");
+    scratch.write("mine.toml", "env = 'Pendulum-v1'\nestimator = 'variational'\nsteps = 5000");
     assert!(at(&scratch.run("train --config mine.toml --out run --resume"), "/resumed_from_steps") > 0.0);
 }
 

@@ -49,6 +49,8 @@ impl Scratch {
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_fitgrad"));
         command.args(arguments.split_whitespace()).current_dir(self.0.path()).stdin(Stdio::null());
+        // Tests already run side by side, one to a core.
+        command.env("RAYON_NUM_THREADS", "1");
         command
     }
 

@@ -22,6 +22,9 @@ pub const LOG_DEVIATION_SPAN: f32 = 7.0;
 /// A squashed action nearer to a bound than this has the likelihood of one at this distance, since an `f32` tells no more.
 const NEAREST: f32 = 1e-6;
 
+/// log √(2π).
+const LOG_ROOT_TAU: f64 = 0.918_938_533_204_672_7;
+
 /// Nodes and weights of the five-point Gauss-Hermite rule for a standard normal, exact to degree nine.
 const GAUSS_HERMITE: [(f64, f64); 5] = [
     (-2.856_970_013_872_806, 0.011_257_411_327_720_69),
@@ -94,10 +97,16 @@ impl Component {
         if self.is_squashed() { self.bounded(noise).0 } else { self.raw(noise) }
     }
 
+    /// The logarithm of the density of the action that is recorded at `noise`.
+    #[inline]
+    pub fn log_density(self, noise: f64) -> f64 {
+        let log_slope = if self.is_squashed() { (self.bounded(noise).1 as f32).max(2.0 * NEAREST).ln() } else { 0.0 };
+        -0.5 * noise * noise - f64::from(self.log_deviation + log_slope) - LOG_ROOT_TAU
+    }
+
     /// The noise that gives a `recorded` action, and the logarithm of that action's density.
     #[inline]
     pub fn explain(self, recorded: f64) -> (f64, f64) {
-        const LOG_ROOT_TAU: f64 = 0.918_938_533_204_672_7;
         let (raw, log_slope) = if self.is_squashed() {
             let unit = (recorded as f32).clamp(NEAREST - 1.0, 1.0 - NEAREST);
             let (above, below) = (f64::from((1.0 + unit).ln()), f64::from((1.0 - unit).ln()));
@@ -146,7 +155,8 @@ mod tests {
     fn a_recorded_action_is_explained_by_its_own_noise() {
         for component in [squashed(0.0), Component::new(0.9, -0.5, None, Some(Gaussian::Clipped))] {
             for noise in [-2.0, 0.1, 1.5] {
-                assert!((component.explain(component.recorded(noise)).0 - noise).abs() < 1e-4);
+                let (found, log_density) = component.explain(component.recorded(noise));
+                assert!((found - noise).abs() < 1e-4 && (log_density - component.log_density(noise)).abs() < 1e-3);
             }
         }
     }

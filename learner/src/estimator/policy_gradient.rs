@@ -54,7 +54,7 @@ impl Shard {
 
     /// Finds the gradient that `values` give.
     pub(super) fn pull_back(&mut self, source: &Source, shaping: Shaping) {
-        let (policy, learning) = (source.policy, &source.problem.settings.learning);
+        let policy = source.policy;
         let (count, width) = (policy.spaces.actions.count(), source.layers.width());
         let Choices { pairs, tape, draws, .. } = &mut self.choices;
         if let Some(anchor) = shaping.anchor {
@@ -66,16 +66,14 @@ impl Shard {
         let rows = tape.outputs_and_slopes().1.chunks_exact_mut(width).zip(self.values.chunks_exact(count));
         for (row, ((slopes, values), action)) in rows.zip(pairs.action_rows()).enumerate() {
             let anchored = shaping.anchor.map(|anchor| (anchor, &self.anchor_tape.outputs()[row * width..][..width]));
-            let (divergence, target, unit);
+            let (divergence, unit);
             if policy.bounds().is_empty() {
                 let mask = source.mask(self.places[row]);
-                let uniform_entropy = ((count - mask.iter().filter(|allowed| !**allowed).count()).max(1) as f64).ln();
                 match anchored {
                     Some((_, outputs)) => Network::probabilities(outputs, mask, &mut prior),
                     None => prior.fill(1.0),
                 }
                 divergence = softmax_slopes(action, &prior, values, shaping, slopes);
-                target = -learning.entropy_share * uniform_entropy;
                 unit = (count.max(2) as f64).ln();
             } else {
                 let mut sum = 0.0;
@@ -89,11 +87,11 @@ impl Shard {
                     self.by_deviation[j] += found.by_log_deviation;
                     sum += found.divergence;
                 }
-                (divergence, target, unit) = (sum, -learning.component_entropy * count as f64, count as f64);
+                (divergence, unit) = (sum, count as f64);
             }
             self.excess += match shaping.anchor {
                 Some(anchor) => divergence / anchor.divergence.max(1e-9) - 1.0,
-                None => (divergence - target) / unit,
+                None => (divergence + source.target_entropy(self.places[row])) / unit,
             };
         }
         self.gradient.clear();
@@ -153,7 +151,7 @@ fn gaussian_slopes(
         // The log density at the draw, in which tanh gives a term -log(1 - u²).
         None => {
             let by_raw = if component.is_squashed() { 2.0 * unit } else { 0.0 };
-            let divergence = component.explain(if component.is_squashed() { unit } else { component.raw(noise) }).1;
+            let divergence = component.log_density(noise);
             GaussianSlopes { by_mean: by_raw, by_log_deviation: by_raw * deviation * noise - 1.0, divergence }
         }
     };
