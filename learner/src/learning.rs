@@ -70,8 +70,10 @@ settings! {
     /// The weight of logits that all discrete actions share (a dueling head), so that a rare action follows the others.
     dueling: f64 = 1, 0 to 10;
     /// An axis is scaled by its deviation, or by this share of its range if that is more: a rare flag must not be huge.
-    least_deviation: f64 = 0.0625, 0 to 1;
-    /// The steps of experience that the scaling of a given policy counts as.
+    least_deviation: f64 = 0.025, 0 to 1;
+    /// `fitted`'s scaling follows about this last share of the run, so that early falls do not set it for good.
+    scaling_memory: f64 = 0.25, 1e-6 to 1;
+    /// The steps of experience that the scaling of a given policy counts as, and the fewest that it follows.
     scaling_prior: f64 = 10000, 1 to 1e15;
     /// With no discount and no horizon, critics discount by 1 - this / the mean length, since fitting needs a contraction.
     inner_fading: f64 = 0.3, 1e-3 to 1;
@@ -91,7 +93,7 @@ settings! {
     /// The critic's minibatches for each of the policy's.
     policy_delay: u64 = 2, 1 to 1000;
     /// The policy stays as it began for this many steps, so that the critic sees varied data first.
-    warm_up: f64 = 2500, 0 to 1e12;
+    warm_up: f64 = 10000, 0 to 1e12;
     /// The greatest share of a budget that this takes.
     warm_up_share: f64 = 0.1, 0 to 1;
     /// Then, and until returns differ, every other round holds its noise for this many steps, and goes where jitter cannot.
@@ -137,9 +139,11 @@ settings! {
     discrete_temperature_rate: f64 = 0.01, 0 to 1;
     /// The weight of that bonus in the critic's targets too, as in soft actor-critic.
     soft_values: f64 = 1, 0 to 1;
-    /// The entropy that the temperature holds for each continuous component, where its bounds are ±1.
-    component_entropy: f64 = -0.5, -10 to 10;
-    /// The same for discrete actions, as a share of the uniform policy's.
+    /// The entropy that the temperature first holds for each continuous component, where its bounds are ±1.
+    component_entropy: f64 = 0, -10 to 10;
+    /// It falls to this as the rates do: a policy explores first, and is refined last.
+    final_component_entropy: f64 = -1, -10 to 10;
+    /// The entropy that it holds for discrete actions, as a share of the uniform policy's.
     entropy_share: f64 = 0.3, 0 to 1;
     /// A logit's gradient is divided by its probability to this power, so that a rare action can come back. 1 is natural.
     naturalness: f64 = 0.5, 0 to 1;
@@ -196,7 +200,7 @@ settings! {
     /// Such a run has stalled if doubling the steps gained less than this share.
     stall_gain: f64 = 0.005, 0 to 1;
     /// The fewest steps before it can stall. The on-policy estimators get ten times as many.
-    stall_steps: u64 = 30000, 1 to 1e14;
+    stall_steps: u64 = 50000, 1 to 1e14;
 
     /// The occupancy behind the shadow reward is a running mean over about this many episodes.
     occupancy_episodes: f64 = 40, 1 to 1e9;
@@ -277,6 +281,11 @@ settings! {
 }
 
 impl Learning {
+    /// The share of the full learning rates at this `progress`, which goes from 0 to 1.
+    pub(crate) fn fading(&self, progress: f64) -> f64 {
+        1.0 - (1.0 - self.final_rate) * progress
+    }
+
     /// Adam's β₁ and β₂.
     pub(crate) fn decays(&self) -> (f64, f64) {
         (self.momentum, self.square_momentum)

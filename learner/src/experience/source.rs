@@ -86,6 +86,8 @@ pub(crate) struct Source<'a> {
     pub problem: &'a Problem,
     pub replay: &'a Replay,
     pub shadow_reward: &'a [f64],
+    /// How far the run has come, from 0 to 1.
+    pub progress: f64,
     pub discount: f64,
     pub support: Support,
     /// What a unit of the policy's entropy pays in a target, as a share of the support's width.
@@ -131,7 +133,8 @@ impl Source<'_> {
     pub(crate) fn target_entropy(&self, place: Place) -> f64 {
         let (learning, count) = (&self.problem.settings.learning, self.policy.spaces.actions.count());
         if !self.policy.bounds().is_empty() {
-            return learning.component_entropy * count as f64;
+            let fall = learning.final_component_entropy - learning.component_entropy;
+            return (learning.component_entropy + self.progress * fall) * count as f64;
         }
         let allowed = count - self.mask(place).iter().filter(|allowed| !**allowed).count();
         learning.entropy_share * (allowed.max(1) as f64).ln()

@@ -261,6 +261,9 @@ impl NetworkLearner {
         } else {
             self.replay.extend(Episode::all(episodes, Some(clock.updates - 1)), &problem.cells, problem.settings.replay_bytes);
             if trains {
+                let learning = &problem.settings.learning;
+                self.moments
+                    .forget_beyond((learning.scaling_memory * self.replay.step_count() as f64).max(learning.scaling_prior));
                 self.rescale(problem, episodes);
                 self.fit(problem, clock, &shadow_reward, &mut random);
             }
@@ -287,13 +290,13 @@ impl NetworkLearner {
         let spent = budget.spent(clock.steps, clock.episodes).filter(|spent| *spent > 0.0);
         let ratio = (learning.least_updates / planned_steps(problem, clock)).min(1.0).max(learning.updates_per_step);
         let steps = if fitted.is_new() { self.replay.step_count() } else { clock.steps - self.schedule.trained_at };
-        let faded = spent.unwrap_or(clock.steps as f64 / (clock.steps as f64 + learning.fading_steps)).min(1.0);
+        let progress = spent.unwrap_or(clock.steps as f64 / (clock.steps as f64 + learning.fading_steps)).min(1.0);
         let task = Task {
             problem,
             replay: &self.replay,
             shadow_reward,
             updates: ((ratio * steps as f64).ceil() as u64).min(learning.most_updates),
-            fading: 1.0 - (1.0 - learning.final_rate) * faded,
+            progress,
             improves,
             anchor: None,
         };

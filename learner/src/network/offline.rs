@@ -47,7 +47,7 @@ fn networks(problem: &Problem, episodes: &Episodes, caution: Option<f64>) -> Res
             replay: &replay,
             shadow_reward: &multipliers.shadow_reward(goal),
             updates,
-            fading: 1.0 - (1.0 - learning.final_rate) * round as f64 / learning.offline_rounds as f64,
+            progress: round as f64 / learning.offline_rounds as f64,
             improves: round > 0,
             anchor: Some(&anchor),
         };

@@ -194,14 +194,14 @@ impl Critic {
         }
     }
 
-    fn pace(&self, source: &Source, fading: f64) -> Pace {
+    fn pace(&self, source: &Source) -> Pace {
         let (settings, learning) = (&source.problem.settings, &source.problem.settings.learning);
         let is_fixed = matches!(self.encoder.kind, Kind::Fixed(_));
         // The penalty is on the sum over the replay, of which a minibatch is a share.
         let ridge =
             settings.ridge.filter(|_| is_fixed).unwrap_or(0.0) * learning.batch as f64 / source.replay.step_count() as f64;
         Pace {
-            rate: fading * learning.critic_rate * if is_fixed { learning.linear_gain } else { 1.0 },
+            rate: learning.fading(source.progress) * learning.critic_rate * if is_fixed { learning.linear_gain } else { 1.0 },
             following: learning.target_rate,
             ridge,
         }
@@ -214,7 +214,7 @@ pub(crate) fn shard_sizes(learning: &Learning) -> Vec<usize> {
 }
 
 impl Regression for Critic {
-    fn fit(&mut self, source: &Source, fading: f64, random: &mut Random) {
+    fn fit(&mut self, source: &Source, random: &mut Random) {
         let learning = &source.problem.settings.learning;
         let (seed, sizes) = (random.next_u64(), shard_sizes(learning));
         let mut shards = std::mem::take(&mut self.shards);
@@ -226,7 +226,7 @@ impl Regression for Critic {
             self.find_targets(shard, source);
             self.find_gradients(shard);
         });
-        let pace = self.pace(source, fading);
+        let pace = self.pace(source);
         self.members.par_iter_mut().enumerate().for_each(|(number, member)| {
             let parts: Vec<&Gradient> = shards.iter().map(|shard| &shard.gradients[number]).collect();
             member.optimizer.step(&mut member.online, &mut member.target, &parts, pace, learning);

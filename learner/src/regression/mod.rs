@@ -15,8 +15,8 @@ use fitgrad_numerics::layers::Tape;
 
 /// A class of action values, fitted to the replay.
 pub(crate) trait Regression: Sync {
-    /// One step of fitted iteration, equation (2) of the talk, at this share of the full learning rate.
-    fn fit(&mut self, source: &Source, fading: f64, random: &mut Random);
+    /// One step of fitted iteration, equation (2) of the talk.
+    fn fit(&mut self, source: &Source, random: &mut Random);
 
     /// Writes a row for each of `pairs`: Q of each discrete action, or its derivative by each component of a continuous
     /// one. Values are shares of the support's width, and may be off by a constant in each state.

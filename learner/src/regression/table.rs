@@ -48,7 +48,7 @@ impl Table {
 
 impl Regression for Table {
     /// The solves are exact, so there is work only when there are new episodes.
-    fn fit(&mut self, source: &Source, _: f64, _: &mut Random) {
+    fn fit(&mut self, source: &Source, _: &mut Random) {
         if self.counted < source.replay.numbers().end {
             self.counts.add(&devectorise(source.replay.since(self.counted)));
             self.counted = source.replay.numbers().end;

@@ -17,7 +17,7 @@ const NAMES: [&str; 3] = ["checkpoint.next", "checkpoint.bin", "checkpoint.previ
 /// The folder of the shards.
 const SHARDS: &str = "checkpoint.replay";
 /// A shard is closed once it holds this much, which bounds the memory that writing or reading it takes.
-const SHARD_BYTES: usize = 16 << 20;
+const SHARD_BYTES: usize = 4 << 20;
 
 /// The checkpoints of one folder.
 pub struct Store {

@@ -75,8 +75,8 @@ pub(crate) struct Task<'a> {
     pub shadow_reward: &'a [f64],
     /// The number of the critic's minibatches.
     pub updates: u64,
-    /// The share of the full learning rates.
-    pub fading: f64,
+    /// How far the run has come, from 0 to 1.
+    pub progress: f64,
     /// Whether the policy moves, or is only evaluated.
     pub improves: bool,
     pub anchor: Option<&'a Anchor>,
@@ -151,14 +151,14 @@ impl Fitted {
         let (regression, mut layers) = (self.regression.get(), policy.mlp().trainable(0));
 
         for _ in 0..lead.max(1) {
-            regression.fit(&view.source(policy, &layers), task.fading, random);
+            regression.fit(&view.source(policy, &layers), random);
         }
         let emphasis = Emphasis::new(&view.source(policy, &layers), regression, random);
         let steps = (task.updates - lead) / problem.settings.learning.policy_delay;
         let mut pending = vec![0.0; policy.parameters.len()];
         for step in 0..steps {
             for _ in 0..problem.settings.learning.policy_delay {
-                regression.fit(&view.source(policy, &layers), task.fading, random);
+                regression.fit(&view.source(policy, &layers), random);
             }
             self.ascent.find_gradient(&view.source(policy, &layers), regression, &emphasis, task.anchor, random);
             match problem.optimizer() {
@@ -182,11 +182,12 @@ struct View<'a> {
 
 impl View<'_> {
     fn source<'b>(&'b self, policy: &'b Network, layers: &'b Mlp) -> Source<'b> {
-        let Task { problem, replay, shadow_reward, .. } = self.task;
+        let Task { problem, replay, shadow_reward, progress, .. } = self.task;
         Source {
             problem,
             replay,
             shadow_reward,
+            progress,
             discount: self.discount,
             support: self.support,
             temperature: self.temperature,
@@ -293,7 +294,9 @@ impl Ascent {
     fn step(&mut self, task: Task, policy: &mut Network, layers: &mut Mlp) {
         let learning = &task.problem.settings.learning;
         self.steps += 1;
-        let rate = task.fading * learning.policy_rate * if policy.hidden.is_empty() { learning.linear_gain } else { 1.0 };
+        let rate = learning.fading(task.progress)
+            * learning.policy_rate
+            * if policy.hidden.is_empty() { learning.linear_gain } else { 1.0 };
         let pace = Pace { rate, following: (1.0 + learning.averaging * self.steps as f64).recip(), ridge: 0.0 };
         let parts: Vec<&Gradient> = self.shards.iter().map(|shard| &shard.gradient).collect();
         self.optimizer.step(layers, &mut self.average, &parts, pace, learning);
@@ -327,7 +330,7 @@ impl Ascent {
                 &mut self.of_deviations,
                 &episodes,
                 pending,
-                task.fading * learning.trust_region,
+                learning.fading(task.progress) * learning.trust_region,
             );
             layers.load(policy.layer_parameters());
             self.average.load(policy.layer_parameters());

@@ -20,12 +20,13 @@ fn evaluate(problem: &Problem, policy: &Network, episodes: &Episodes, updates: u
     (learning.occupancy_share, learning.blend_chi_square) = (1.0, 1e9);
     (learning.solve_steps, learning.solve_ridge, learning.variance_draws) = (1 << 20, 1e-6, 12);
     (learning.pessimism, learning.policy_pessimism, learning.recency) = (0.0, 0.0, 0.0);
+    learning.final_rate = 0.03;
     let mut replay = Replay::default();
     replay.extend(Episode::all(episodes, None), &problem.cells, usize::MAX);
     let shadow_reward = &problem.goal.tangent(&problem.cells.layout.zeros(), 0.0).shadow_reward;
     let (mut fitted, mut random) = (Fitted::new(&problem, policy).unwrap(), stream(0, Purpose::Update, 0));
-    let rounds = [1.0, 0.03].map(|fading| {
-        let task = Task { problem: &problem, replay: &replay, shadow_reward, updates, fading, improves: false, anchor: None };
+    let rounds = [0.0, 1.0].map(|progress| {
+        let task = Task { problem: &problem, replay: &replay, shadow_reward, updates, progress, improves: false, anchor: None };
         fitted.update(task, &mut policy.clone(), &mut random)
     });
     let [_, last] = rounds;
