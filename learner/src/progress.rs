@@ -59,6 +59,8 @@ pub(crate) struct Wish {
     pub episodes: u64,
     /// A cut shorter than the usual one.
     pub cut: Option<u32>,
+    /// The share of the budget that the round should leave for later ones.
+    pub reserve: f64,
     /// For how many steps a network should keep its noise.
     pub hold: u32,
 }

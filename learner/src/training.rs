@@ -115,6 +115,10 @@ impl Training {
             // A small remainder would give an estimator that has only that round a last step of noise.
             let wanted = if problem.settings.estimator == Estimator::Fitted { left } else { left + 0.3 * spare };
             count = count.min((wanted / length).ceil()).min((left + spare) / worst);
+            if wish.reserve > 0.0 {
+                // Even at their longest, the episodes must not use the budget up.
+                count = count.min(((left - wish.reserve * all as f64) / length).ceil()).min((left - 1.0) / worst);
+            }
             // Without a limit of the environment's own, a single episode could outlast the budget.
             cut = if problem.spec.time_limit.is_none() {
                 cut.min((left + spare).min(all as f64 / 4.0).max(100.0) as u32)
@@ -122,7 +126,9 @@ impl Training {
                 cut
             };
         }
-        let count = budget.episodes.map_or(count as u64, |all| all.saturating_sub(self.clock.episodes).min(count as u64));
+        let count = budget.episodes.map_or(count as u64, |all| {
+            all.saturating_sub(self.clock.episodes + (wish.reserve * all as f64).ceil() as u64).min(count as u64)
+        });
         Round {
             version: self.clock.updates,
             policy: wish.policy,

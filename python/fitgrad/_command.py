@@ -25,7 +25,8 @@ def _plain(value: Any) -> Any:
     if isinstance(value, np.generic):
         return _plain(value.item())
     if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
+        # A pair to each object, since a JSON object has no order.
+        return [{str(key): _plain(item)} for key, item in value.items()]
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     return value if value is None or isinstance(value, bool) else str(value)
@@ -62,7 +63,9 @@ def run(command: str, options: dict[str, Any]) -> dict[str, Any]:
     elif not _is_path(env):
         raise TypeError("env must be a name, or a function that makes an environment: each actor needs one of its own")
     if isinstance(arguments := options.get("env_arg"), Mapping):
-        options["env_arg"] = [f"{key}={(item.item() if isinstance(item, np.generic) else item)!r}" for key, item in arguments.items()]
+        options["env_arg"] = [
+            f"{key}={(item.item() if isinstance(item, np.generic) else item)!r}" for key, item in arguments.items()
+        ]
     names = []
     for term, weight in _terms(options.pop("utility", None) or []):
         if not isinstance(term, str):
@@ -81,7 +84,7 @@ def run(command: str, options: dict[str, Any]) -> dict[str, Any]:
             if hasattr(options.get(name), "to_csv"):
                 options[name].to_csv(path := os.path.join(folder, f"{name}.csv"), index=False)
                 options[name] = path
-        text = json.dumps(_plain(options | ({"utility": names} if names else {})))
+        text = json.dumps({name: _plain(value) for name, value in (options | {"utility": names}).items()})
         fit_predict = None if regressor is None else functools.partial(_fit_predict, regressor)
         answer = _native.execute(command, text, PROGRAM, factory, utilities, data, policy, fit_predict)
     result: dict[str, Any] = json.loads(answer)

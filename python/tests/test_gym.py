@@ -64,6 +64,8 @@ def test_a_policy_records_the_shape_and_type_of_its_observations():
 def test_keywords_are_typed():
     run = fitgrad.train("gym:FrozenLake-v1", env_arg={"is_slippery": np.False_}, steps=np.int64(3000), discount=np.float32(0.5))
     assert run.result["utility"]["estimate"] == pytest.approx(0.5**5, rel=0.02)
+    limited = fitgrad.train("FrozenLake-v1", steps=300, limit={"reward": 5, "cost": 5})
+    assert '["reward=5", "cost=5"]' in (limited.out / "run.toml").read_text()
     with pytest.raises(ValueError, match="one value"):
         fitgrad.train("Taxi-v4", seed=[0, 1])
     assert "batch = 16" in (fitgrad.train("CartPole-v1", steps=300, learning={"batch": 16}).out / "run.toml").read_text()

@@ -46,7 +46,9 @@ def test_onnx_describes_the_gaussian_that_predict_samples(options):
     raw = found["mean"] + found["deviation"] * np.random.default_rng(0).normal(size=(20_000, 1))
     expected = raw.clip(-2, 2) if options else 2 * np.tanh(raw / 2)
     sampled = fitgrad.Policy.load(run.out, seed=0).predict(observation.repeat(20_000, 0))[0]
-    np.testing.assert_allclose(np.quantile(sampled, [0.2, 0.5, 0.8]), np.quantile(expected, [0.2, 0.5, 0.8]), atol=0.05 * expected.std() + 1e-5)
+    np.testing.assert_allclose(
+        np.quantile(sampled, [0.2, 0.5, 0.8]), np.quantile(expected, [0.2, 0.5, 0.8]), atol=0.05 * expected.std() + 1e-5
+    )
 
 
 def test_tensorboard_reads_every_update():

@@ -124,6 +124,7 @@ impl Schema {
         let path = |options: &Options, key: &str| options.get(key).and_then(Value::as_str).map(PathBuf::from);
         let file = path(&given, "config");
         let mut options = file.as_ref().map(|file| self.read(file)).transpose()?.unwrap_or_default();
+        self.pass_over_fitted_choices(&mut options, &given);
         overlay(&mut options, given);
         let resumes = options.get("resume") == Some(&Value::Bool(true));
         if let Some(recorded) = path(&options, "out").map(|out| out.join("run.toml")).filter(|file| resumes && file.is_file()) {
@@ -133,6 +134,15 @@ impl Schema {
             options = earlier;
         }
         self.typed(options)
+    }
+
+    /// A network's `run.toml` records choices that only `fitted` training has. They lapse where the file serves something else.
+    fn pass_over_fitted_choices(&self, options: &mut Options, given: &Options) {
+        if self.0.get_name() == "estimate" || given.get("estimator").is_some_and(|estimator| estimator != "fitted") {
+            options.retain(|key, value| {
+                !matches!((key.as_str(), value.as_str()), ("features", Some("learned")) | ("optimizer", Some("soap")))
+            });
+        }
     }
 
     /// Lays `options` over the defaults one at a time, so that an error can name its option.
@@ -193,13 +203,16 @@ fn conform(option: &Arg, value: &Value) -> Result<Option<Value>> {
         let joint = if option.get_id() == "utility" { ':' } else { '=' };
         Ok(format!("{key}{joint}{}", parts.iter().map(word).collect::<Result<Vec<_>>>()?.join(":")))
     };
+    let item = |value: &Value| match value {
+        Value::Object(pairs) => pairs.iter().map(pair).collect(),
+        _ => word(value).map(|word| vec![word]),
+    };
     let words: Vec<String> = match (option.get_action(), value) {
         (ArgAction::SetTrue, Value::Bool(_)) => return Ok(Some(value.clone())),
         (_, Value::Null | Value::Bool(false)) => Vec::new(),
         (ArgAction::SetTrue, _) => refuse!("{name} is true or false, not {value}"),
-        (_, Value::Array(items)) => items.iter().map(word).collect::<Result<_>>()?,
-        (_, Value::Object(items)) => items.iter().map(pair).collect::<Result<_>>()?,
-        _ => vec![word(value)?],
+        (_, Value::Array(items)) => items.iter().map(item).collect::<Result<Vec<_>>>()?.concat(),
+        _ => item(value)?,
     };
     Ok(match (option.get_action(), option.get_value_delimiter(), &words[..]) {
         (_, _, []) => None,

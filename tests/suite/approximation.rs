@@ -77,6 +77,39 @@ fn a_resume_with_more_steps_gives_a_better_policy() {
 }
 
 #[test]
+fn the_last_policy_is_tried_however_long_the_rounds_are() {
+    for options in ["--steps 4000 --round-steps 1000", "--steps 2000", "--episodes 7 --round-steps 5000"] {
+        let scratch = Scratch::new();
+        scratch.run(&format!("train --env Pendulum-v1 {options} --learning least_updates=0 --out run"));
+        let Policy::Network(written) = Policy::load(&scratch.path("run")).unwrap() else { panic!("a network was trained") };
+        assert_eq!(written.log_deviations(), [-8f32.ln()], "{options}");
+    }
+}
+
+#[test]
+fn a_written_policy_can_start_another_run() {
+    let scratch = Scratch::new();
+    let train = "train --env Pendulum-v1 --steps 1000 --learning least_updates=0";
+    scratch.run(&format!("{train} --out first"));
+    scratch.run(&format!("{train} --policy first --seed 1 --out second"));
+    let [first, second] = ["first", "second"].map(|run| match Policy::load(&scratch.path(run)).unwrap() {
+        Policy::Network(network) => network,
+        Policy::Tabular(_) => panic!("a network was trained"),
+    });
+    assert!(first.scaling == second.scaling && first.log_deviations() == second.log_deviations() && first != second);
+}
+
+#[test]
+fn a_networks_run_toml_serves_other_estimators_and_commands() {
+    let scratch = Scratch::new();
+    scratch.run("train --env CartPole-v1 --steps 300 --discount 0.9 --out run");
+    scratch.run("train --config run/run.toml --estimator variational --out other");
+    assert!(scratch.text("other/run.toml").contains("optimizer = \"adam\""));
+    scratch.run("collect --config run/run.toml --policy run --episodes 50 --out log.csv");
+    assert!(at(&scratch.run("estimate --config run/run.toml --data log.csv --policy run"), "/utility/estimate") < 10.5);
+}
+
+#[test]
 fn a_setting_is_taken_from_a_flag_or_a_file_and_kept_by_a_resume() {
     let scratch = Scratch::new();
     let train = "train --env CartPole-v1 --steps 600";

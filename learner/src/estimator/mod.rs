@@ -1,10 +1,8 @@
 //! Estimators of the policy gradient: fitted on all episodes, or Monte Carlo on fresh ones.
 
 pub(crate) mod fitted;
-mod policy_gradient;
 mod sampler;
 pub mod scores;
-pub(crate) mod support;
 pub mod variance_reduced;
 pub mod variational;
 

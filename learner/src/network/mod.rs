@@ -3,8 +3,10 @@
 mod cloning;
 pub(crate) mod offline;
 mod on_policy;
+mod outcomes;
+mod policies;
+pub(crate) mod schedule;
 
-use crate::estimator::Sampler;
 use crate::estimator::fitted::{Fitted, Task};
 use crate::experience::moments::Moments;
 use crate::experience::numbered::{as_vectors, tabulate, vectorise};
@@ -12,44 +14,29 @@ use crate::experience::replay::{Episode, Replay};
 use crate::problem::{Estimator, Problem};
 use crate::progress::{Clock, Diagnostics, Lesson, Stop, Wish};
 use crate::regression::state_values::StateValues;
-use crate::stop::selection::{Outcomes, Selection};
+use crate::stop::selection::Selection;
 use crate::stop::{Record, gap_at_ceiling};
 use crate::stored::sections::{self, Archive};
 use crate::uncertainty::Gauges;
 use crate::utility::Utility;
 use crate::utility::multipliers::Multipliers;
-use fitgrad_common::episodes::{Episodes, spans};
+use fitgrad_common::Result;
+use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::gaussian::Gaussian;
-use fitgrad_common::policy::{Network, Policy, network::MOST_PARAMETERS};
+use fitgrad_common::policy::{Network, Policy};
 use fitgrad_common::random::{Purpose, Random, stream};
-use fitgrad_common::spaces::{Spaces, VectorSpaces};
-use fitgrad_common::{Result, refuse};
-use fitgrad_numerics::layers::Activation;
+use fitgrad_common::spaces::Spaces;
 use fitgrad_numerics::vector::extent;
-use on_policy::{Baseline, Fresh, OnPolicy};
+use on_policy::{Fresh, OnPolicy};
+use outcomes::{outcomes, sampled_occupancy};
+use policies::{first_network, sharpened};
+use schedule::{Schedule, is_warming_up, progress, updates_earned};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Serialize, Deserialize)]
 enum AnyEstimator {
     Fitted(Box<Fitted>),
     OnPolicy(Box<OnPolicy>),
-}
-
-/// Where a run is in its turns of learning and trials.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Schedule {
-    /// The policy on trial in the next round, if it is not the one being trained.
-    pub trial: Option<Network>,
-    /// Whether the next round holds its noise, so that its episodes are no policy's own.
-    pub wanders: bool,
-    /// The steps of the run when the policy was last trained.
-    pub trained_at: u64,
-    /// Whether the policy has had a trial since then.
-    pub is_tried: bool,
-    /// Whether any policy has had one.
-    pub has_trials: bool,
-    /// The steps of the longest episode so far.
-    pub longest: u32,
 }
 
 #[derive(Clone)]
@@ -65,58 +52,11 @@ pub(crate) struct NetworkLearner {
     gauges: Gauges,
 }
 
-/// The network that `problem` starts from.
-///
-/// `fitted` trains hard on few steps, which normalised layers and a squashed Gaussian stand. Tanh layers are cheaper.
-fn first_network(problem: &Problem, spaces: &VectorSpaces, gaussian: Gaussian) -> Result<Network> {
-    let settings = &problem.settings;
-    spaces.check()?;
-    let hidden = settings.hidden.clone().unwrap_or_else(|| settings.usual_hidden(spaces.inputs()));
-    let widths = [&[spaces.inputs()], &hidden[..], &[spaces.actions.count()]].concat();
-    let size: f64 = widths.windows(2).map(|pair| (pair[0] as f64 + 1.0) * pair[1] as f64).sum();
-    if hidden.len() > 16 || hidden.contains(&0) || size > MOST_PARAMETERS as f64 {
-        refuse!("a network has at most 16 hidden layers, none of them empty, and {MOST_PARAMETERS} parameters");
-    }
-    let activation = if settings.estimator == Estimator::Fitted { Activation::NormalisedRelu } else { Activation::Tanh };
-    Ok(match &settings.start {
-        Some(Policy::Network(start)) => start.clone(),
-        _ => Network::of_kind(spaces.clone(), &hidden, activation, gaussian, settings.seed),
-    })
-}
-
-/// The moments that a network's scaling starts from. One that was given has a scaling worth keeping.
-fn first_moments(problem: &Problem, policy: &Network) -> Moments {
-    Moments::new(&policy.scaling, if problem.settings.start.is_some() { problem.settings.learning.scaling_prior } else { 0.0 })
-}
-
 fn for_actors(problem: &Problem, network: &Network) -> Policy {
     match &problem.spec.spaces {
         Spaces::Table(table) => Policy::Tabular(tabulate(network, table)),
         Spaces::Vector(_) => Policy::Network(network.clone()),
     }
-}
-
-/// `policy` with its deviations divided, or its logits multiplied, by `sharpness`.
-fn sharpened(mut policy: Network, sharpness: f64) -> Network {
-    if policy.deviation_count() > 0 {
-        policy.log_deviations_mut().iter_mut().for_each(|x| *x -= sharpness.ln() as f32);
-    } else {
-        let last = policy.parameters.len() - policy.shapes()[policy.hidden.len()].size();
-        policy.parameters[last..].iter_mut().for_each(|x| *x *= sharpness as f32);
-    }
-    policy
-}
-
-/// The steps that the budget is expected to come to, which is infinite if there is none.
-fn planned_steps(problem: &Problem, clock: Clock) -> f64 {
-    let budget = problem.settings.budget;
-    let spent = budget.spent(clock.steps, clock.episodes).filter(|spent| *spent > 0.0);
-    spent.map_or(budget.steps.map_or(f64::INFINITY, |all| all as f64), |spent| clock.steps as f64 / spent)
-}
-
-/// The occupancy of the policy that made `episodes`.
-fn sampled_occupancy(problem: &Problem, policy: &Network, episodes: &Episodes) -> Vec<f64> {
-    Sampler { problem, policy: &Policy::Network(policy.clone()) }.occupancy(&Baseline { problem, values: None }, episodes, None)
 }
 
 impl AnyEstimator {
@@ -137,9 +77,9 @@ impl NetworkLearner {
             replay: Replay::default(),
             multipliers: Multipliers::default(),
             selection: Selection::default(),
-            schedule: Schedule::default(),
+            schedule: Schedule { keeps_scaling: problem.settings.start.is_some(), ..Schedule::default() },
             estimator: AnyEstimator::new(problem, &policy)?,
-            moments: first_moments(problem, &policy),
+            moments: Moments::new(&policy.scaling, 0.0),
             record: Record::default(),
             gauges: Gauges::default(),
             policy,
@@ -172,24 +112,6 @@ impl NetworkLearner {
         for_actors(problem, self.selection.best(problem).map_or(&self.policy, |best| &best.policy))
     }
 
-    /// The share of the budget after which training gives way to trials. At least one long episode is left for them.
-    fn end_of_training(&self, problem: &Problem) -> f64 {
-        let (budget, learning) = (problem.settings.budget, &problem.settings.learning);
-        let share = if problem.goal.limits.is_empty() { learning.trial_share } else { learning.limit_trial_share };
-        1.0 - budget.spent(self.schedule.longest.into(), 1).map_or(0.0, |one| share.max(one.min(0.25)))
-    }
-
-    fn is_training(&self, problem: &Problem, clock: Clock) -> bool {
-        problem.settings.budget.spent(clock.steps, clock.episodes).is_none_or(|spent| spent < self.end_of_training(problem))
-    }
-
-    /// Whether `fitted` is still gathering varied data, with its policy as it began.
-    fn is_warming_up(&self, problem: &Problem, clock: Clock) -> bool {
-        let learning = &problem.settings.learning;
-        let warm_up = learning.warm_up.min(learning.warm_up_share * planned_steps(problem, clock));
-        problem.settings.estimator == Estimator::Fitted && (clock.steps.max(self.replay.step_count()) as f64) < warm_up
-    }
-
     pub(crate) fn wish(&self, problem: &Problem, clock: Clock) -> Wish {
         let learning = &problem.settings.learning;
         let least = if problem.goal.is_cumulative() { 1 } else { learning.least_episodes };
@@ -199,6 +121,7 @@ impl NetworkLearner {
             (AnyEstimator::Fitted(_), _) => {
                 ((learning.round_share * so_far).min(learning.most_round).max(learning.least_round), least)
             }
+            // The last share of a budget holds several trials.
             _ if self.schedule.trial.is_some() => (on_policy(learning.trial_share / 8.0), 2 * least),
             (_, Estimator::Variational) => (on_policy(learning.on_policy_round_share), 2 * least),
             (AnyEstimator::OnPolicy(estimator), _) => {
@@ -207,10 +130,12 @@ impl NetworkLearner {
             }
         };
         let policy = for_actors(problem, self.schedule.trial.as_ref().unwrap_or(&self.policy));
+        let is_training = self.schedule.is_training(problem, clock);
         Wish {
             policy,
             steps: steps as u64,
-            episodes: if self.is_training(problem, clock) { episodes } else { 1 },
+            episodes: if is_training { episodes } else { 1 },
+            reserve: if is_training { self.schedule.trial_share(problem) } else { 0.0 },
             cut: None,
             hold: if self.schedule.wanders { learning.hold } else { 1 },
         }
@@ -252,7 +177,7 @@ impl NetworkLearner {
             self.judge(problem, clock, &acting, episodes, trial.is_some());
         }
         let shadow_reward = self.multipliers.shadow_reward(&problem.goal);
-        let trains = trial.is_none() || self.is_training(problem, clock) && self.unproven_optimum(problem).is_none();
+        let trains = trial.is_none() || self.schedule.is_training(problem, clock) && self.unproven_optimum(problem).is_none();
 
         if let AnyEstimator::OnPolicy(_) = self.estimator {
             if trial.is_none() {
@@ -262,8 +187,9 @@ impl NetworkLearner {
             self.replay.extend(Episode::all(episodes, Some(clock.updates - 1)), &problem.cells, problem.settings.replay_bytes);
             if trains {
                 let learning = &problem.settings.learning;
-                self.moments
-                    .forget_beyond((learning.scaling_memory * self.replay.step_count() as f64).max(learning.scaling_prior));
+                self.moments.forget_beyond(
+                    (learning.scaling_memory * self.replay.step_count() as f64).max(learning.least_scaling_memory),
+                );
                 self.rescale(problem, episodes);
                 self.fit(problem, clock, &shadow_reward, &mut random);
             }
@@ -271,33 +197,30 @@ impl NetworkLearner {
         self.schedule.trial = self.next_trial(problem, clock);
         // While all the policy's episodes earn the same there is no gradient to follow, and wandering costs nothing.
         let is_blind = problem.settings.estimator == Estimator::Fitted && !self.selection.has_varied();
-        let explores = is_blind || self.is_warming_up(problem, clock);
+        let explores = is_blind || is_warming_up(problem, clock, &self.replay);
         self.schedule.wanders = explores && self.schedule.trial.is_none() && clock.updates % 2 == 1;
         self.lesson(problem, clock)
     }
 
     /// Moves the scaling towards that of `episodes`. The weights stay as they are, and training takes up the difference.
     fn rescale(&mut self, problem: &Problem, episodes: &Episodes) {
-        self.moments.add(&episodes.vector().observations);
-        self.policy.scaling = self.moments.scaling(&self.policy.spaces.axes, problem.settings.learning.least_deviation);
+        if !self.schedule.keeps_scaling {
+            self.moments.add(&episodes.vector().observations);
+            self.policy.scaling = self.moments.scaling(&self.policy.spaces.axes, problem.settings.learning.least_deviation);
+        }
     }
 
     /// The fitted estimator's update, with as many minibatches as the steps since the last one have earned.
     fn fit(&mut self, problem: &Problem, clock: Clock, shadow_reward: &[f64], random: &mut Random) {
-        let improves = !self.is_warming_up(problem, clock);
         let AnyEstimator::Fitted(fitted) = &mut self.estimator else { return };
-        let (budget, learning) = (problem.settings.budget, &problem.settings.learning);
-        let spent = budget.spent(clock.steps, clock.episodes).filter(|spent| *spent > 0.0);
-        let ratio = (learning.least_updates / planned_steps(problem, clock)).min(1.0).max(learning.updates_per_step);
         let steps = if fitted.is_new() { self.replay.step_count() } else { clock.steps - self.schedule.trained_at };
-        let progress = spent.unwrap_or(clock.steps as f64 / (clock.steps as f64 + learning.fading_steps)).min(1.0);
         let task = Task {
             problem,
             replay: &self.replay,
             shadow_reward,
-            updates: ((ratio * steps as f64).ceil() as u64).min(learning.most_updates),
-            progress,
-            improves,
+            updates: updates_earned(problem, clock, steps),
+            progress: progress(problem, clock),
+            improves: !is_warming_up(problem, clock, &self.replay),
             anchor: None,
         };
         self.gauges = fitted.update(task, &mut self.policy, random).gauges();
@@ -340,14 +263,14 @@ impl NetworkLearner {
     /// The policy to try in the next round, if that is not a round of training.
     fn next_trial(&mut self, problem: &Problem, clock: Clock) -> Option<Network> {
         let learning = &problem.settings.learning;
-        let is_training = self.is_training(problem, clock);
+        let is_training = self.schedule.is_training(problem, clock);
         if let Some(policy) = self.unproven_optimum(problem) {
             return Some(policy.clone());
         }
         if !is_training && self.schedule.is_tried {
             return self.selection.most_promising(problem).map(|candidate| candidate.policy.clone());
         }
-        let is_due = clock.updates.is_multiple_of(learning.trial_every) && !self.is_warming_up(problem, clock);
+        let is_due = clock.updates.is_multiple_of(learning.trial_every) && !is_warming_up(problem, clock, &self.replay);
         let policy = match &self.estimator {
             AnyEstimator::Fitted(fitted) if !is_training || is_due => fitted.averaged(&self.policy),
             AnyEstimator::OnPolicy(_) if !is_training => self.policy.clone(),
@@ -361,24 +284,7 @@ impl NetworkLearner {
     /// Scores the policy that made `episodes`.
     fn judge(&mut self, problem: &Problem, clock: Clock, acting: &Network, episodes: &Episodes, is_trial: bool) {
         let (goal, learning) = (&problem.goal, &problem.settings.learning);
-        let sampler = Sampler { problem, policy: &Policy::Network(acting.clone()) };
-        let baseline = Baseline { problem, values: None };
-        let occupancy = sampler.occupancy(&baseline, episodes, None);
-        let recent = if self.multipliers.occupancy.is_empty() { &occupancy } else { &self.multipliers.occupancy };
-        let shadow_reward = goal.tangent(recent, self.multipliers.slack.max(1e-3)).shadow_reward;
-        let rewards = problem.cells.pay(episodes, &shadow_reward);
-        let discounted = |values: &[f64]| values.iter().zip(problem.objective.weights()).map(|(x, power)| x * power).sum();
-        let costs = |limit: &crate::utility::Limit| {
-            let mut total = problem.cells.layout.zeros();
-            total[limit.place] = 1.0;
-            sampler.returns(&baseline, episodes, &total)
-        };
-        let outcomes = Outcomes {
-            totals: spans(&episodes.lengths).map(|span| rewards[span].iter().sum()).collect(),
-            values: spans(&episodes.lengths).map(|span| discounted(&rewards[span])).collect(),
-            costs: goal.limits.iter().map(costs).collect(),
-            occupancy,
-        };
+        let outcomes = outcomes(problem, &self.multipliers, acting, episodes);
         self.selection.observe(&outcomes, problem);
         let count = episodes.lengths.len() as f64;
         self.multipliers.observe(goal, &outcomes.occupancy, count, &self.selection.cost_deviations(), learning);

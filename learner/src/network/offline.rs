@@ -1,9 +1,11 @@
 //! Cautious improvement of a network from a log: the fitted estimator, held near a clone of the logged behaviour.
 
 use super::cloning::clone_behaviour;
-use super::{first_moments, first_network, sampled_occupancy};
+use super::outcomes::sampled_occupancy;
+use super::policies::first_network;
 use crate::estimate::{Asked, Study};
 use crate::estimator::fitted::{Anchor, Fitted, Task};
+use crate::experience::moments::Moments;
 use crate::experience::numbered::as_vectors;
 use crate::experience::replay::{Episode, Replay, joined};
 use crate::offline::Trial;
@@ -25,9 +27,10 @@ fn networks(problem: &Problem, episodes: &Episodes, caution: Option<f64>) -> Res
     let mut random = stream(problem.settings.seed, Purpose::Update, 0);
     // Logged actions often lie on their bounds, which a squashed Gaussian cannot fit.
     let mut first = first_network(problem, &as_vectors(problem).1, Gaussian::Clipped)?;
-    let mut moments = first_moments(problem, &first);
-    moments.add(&episodes.vector().observations);
-    first.scaling = moments.scaling(&first.spaces.axes, learning.least_deviation);
+    if problem.settings.start.is_none() {
+        let moments = Moments::of(first.spaces.axes.len(), &episodes.vector().observations);
+        first.scaling = moments.scaling(&first.spaces.axes, learning.least_deviation);
+    }
     let mut episodes = episodes.clone();
     let clone = clone_behaviour(&mut episodes, first, learning, &mut random);
     let Some(caution) = caution else { return Ok((clone.clone(), clone)) };

@@ -10,7 +10,6 @@ use super::solves::{self, LinearClass};
 use super::{Regression, Solution, Workspace};
 use crate::experience::replay::Place;
 use crate::experience::source::{Pairs, Source, Transitions};
-use crate::learning::Learning;
 use crate::optimizer::soap::{Pace, Soap};
 use crate::problem::{Class, Problem};
 use fitgrad_common::policy::network::{MOST_PARAMETERS, first_parameters};
@@ -208,15 +207,10 @@ impl Critic {
     }
 }
 
-/// The number of rows in each shard of a minibatch.
-pub(crate) fn shard_sizes(learning: &Learning) -> Vec<usize> {
-    (0..learning.batch).step_by(learning.shard).map(|first| learning.shard.min(learning.batch - first)).collect()
-}
-
 impl Regression for Critic {
     fn fit(&mut self, source: &Source, random: &mut Random) {
         let learning = &source.problem.settings.learning;
-        let (seed, sizes) = (random.next_u64(), shard_sizes(learning));
+        let (seed, sizes) = (random.next_u64(), learning.shard_sizes());
         let mut shards = std::mem::take(&mut self.shards);
         shards.resize_with(sizes.len(), Shard::default);
         shards.par_iter_mut().zip(sizes).enumerate().for_each(|(number, (shard, rows))| {

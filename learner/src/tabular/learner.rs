@@ -100,7 +100,7 @@ impl TableLearner {
                 .max(500)
                 .max(cost / 50)
                 .min(LARGEST_ROUND / 4);
-            return Wish { policy, steps: steps * size, episodes: 8 * size, cut: None, hold: 1 };
+            return Wish { policy, steps: steps * size, episodes: 8 * size, cut: None, reserve: 0.0, hold: 1 };
         }
         // While there are pairs to find, each round can only push the frontier a little, so rounds stay many and short.
         let known = self.counts.known_states() as u64;
@@ -108,7 +108,14 @@ impl TableLearner {
         let pushing = (finding || self.counts.has_frontier()) && problem.goal.is_cumulative() && cost < 100_000;
         let steps = (clock.steps / if pushing { 60 } else { 6 }).max(60).max(cost / 150).min(LARGEST_ROUND);
 
-        Wish { policy, steps, episodes: 1, cut: Some((steps / 4).max(60 + 2 * known).min(u32::MAX.into()) as u32), hold: 1 }
+        Wish {
+            policy,
+            steps,
+            episodes: 1,
+            cut: Some((steps / 4).max(60 + 2 * known).min(u32::MAX.into()) as u32),
+            reserve: 0.0,
+            hold: 1,
+        }
     }
 
     pub(crate) fn learn(&mut self, problem: &Problem, clock: Clock, episodes: &Episodes, last: bool) -> Lesson {

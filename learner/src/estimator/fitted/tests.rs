@@ -8,10 +8,10 @@ use crate::tabular::chain::{Chain, Process};
 use crate::utility::{Goal, Linear, Utility};
 use fitgrad_common::episodes::{Episodes, Steps, VectorSteps};
 use fitgrad_common::policy::{Policy, Tabular};
-use fitgrad_common::random::normal;
+use fitgrad_common::random::{Purpose, normal, stream};
 use fitgrad_common::spaces::{Actions, Axis, Signal, Spec, VectorSpaces};
 use fitgrad_common::work::Recipe;
-use fitgrad_numerics::vector::shifted;
+use fitgrad_numerics::vector::{dot, norm, shifted};
 
 /// Fits the problem's class to `episodes` in `updates` minibatches, and solves with all of them and ω unblended.
 fn evaluate(problem: &Problem, policy: &Network, episodes: &Episodes, updates: u64) -> (Replay, Emphasis) {

@@ -8,7 +8,7 @@ mod types;
 use super::checkpoint::{Checkpoint, ReplayIndex};
 use super::sections::{self, Sections};
 use crate::experience::replay::Episode;
-use crate::network::Schedule;
+use crate::network::schedule::Schedule;
 use crate::stop::selection::{Candidate, Selection};
 use crate::utility::multipliers::{Multiplier, Multipliers};
 use fitgrad_common::episodes::{Episodes, Steps, VectorSteps};
@@ -52,7 +52,13 @@ pub(super) fn migrate(body: &[u8]) -> Result<Checkpoint> {
                 total: None,
             }));
             let trial = selection.candidates.first().map(|written| written.policy.clone());
-            let schedule = Schedule { trial, trained_at: old.clock.steps, longest: old.lengths.longest, ..Schedule::default() };
+            let schedule = Schedule {
+                trial,
+                keeps_scaling: true,
+                trained_at: old.clock.steps,
+                longest: old.lengths.longest,
+                ..Schedule::default()
+            };
             let types::Shadow { occupancy, slack, prices, size } = learner.shadow;
             let of_limits = prices.into_iter().map(|(integral, price)| Multiplier { integral, price }).collect();
             sections.put(sections::NETWORK, &network(learner.policy));

@@ -31,8 +31,10 @@ impl Returns {
         }
         self.seen = replay.numbers().end;
         let range = if self.high > self.low { self.high - self.low } else { 1.0 };
-        let width = range * (1.0 + 2.0 * learning.support_margin);
-        Support { low: 0.5 * (self.low + self.high - width), width }
+        Support {
+            low: self.low - learning.support_below * range,
+            width: range * (1.0 + learning.support_below + learning.support_above),
+        }
     }
 
     fn include(&mut self, problem: &Problem, episode: &Episode, shadow_reward: &[f64], discount: f64) {

@@ -1,0 +1,45 @@
+//! The network that a run starts from, and the sharper one that it writes.
+
+use crate::problem::{Estimator, Problem};
+use fitgrad_common::policy::{Network, Policy, gaussian::Gaussian, network::MOST_PARAMETERS};
+use fitgrad_common::spaces::VectorSpaces;
+use fitgrad_common::{Result, refuse};
+use fitgrad_numerics::layers::Activation;
+
+/// The network that `problem` starts from.
+///
+/// `fitted` trains hard on few steps, which normalised layers and a squashed Gaussian stand. Tanh layers are cheaper.
+pub(super) fn first_network(problem: &Problem, spaces: &VectorSpaces, gaussian: Gaussian) -> Result<Network> {
+    let settings = &problem.settings;
+    spaces.check()?;
+    let hidden = settings.hidden.clone().unwrap_or_else(|| settings.usual_hidden(spaces.inputs()));
+    let widths = [&[spaces.inputs()], &hidden[..], &[spaces.actions.count()]].concat();
+    let size: f64 = widths.windows(2).map(|pair| (pair[0] as f64 + 1.0) * pair[1] as f64).sum();
+    if hidden.len() > 16 || hidden.contains(&0) || size > MOST_PARAMETERS as f64 {
+        refuse!("a network has at most 16 hidden layers, none of them empty, and {MOST_PARAMETERS} parameters");
+    }
+    let activation = if settings.estimator == Estimator::Fitted { Activation::NormalisedRelu } else { Activation::Tanh };
+    Ok(match &settings.start {
+        Some(Policy::Network(start)) => exploring(start.clone()),
+        _ => Network::of_kind(spaces.clone(), &hidden, activation, gaussian, settings.seed),
+    })
+}
+
+/// `policy` without the sharpening of its deviations, which `fitted` would not undo by itself.
+fn exploring(mut policy: Network) -> Network {
+    if policy.gaussian == Gaussian::Squashed {
+        policy.log_deviations_mut().fill(0.0);
+    }
+    policy
+}
+
+/// `policy` with its deviations divided, or its logits multiplied, by `sharpness`.
+pub(super) fn sharpened(mut policy: Network, sharpness: f64) -> Network {
+    if policy.deviation_count() > 0 {
+        policy.log_deviations_mut().iter_mut().for_each(|x| *x -= sharpness.ln() as f32);
+    } else {
+        let last = policy.parameters.len() - policy.shapes()[policy.hidden.len()].size();
+        policy.parameters[last..].iter_mut().for_each(|x| *x *= sharpness as f32);
+    }
+    policy
+}

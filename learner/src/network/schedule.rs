@@ -1,0 +1,68 @@
+//! How a run's budget is shared among warming up, training and trials.
+
+use crate::experience::replay::Replay;
+use crate::problem::{Estimator, Problem};
+use crate::progress::Clock;
+use fitgrad_common::policy::Network;
+use serde::{Deserialize, Serialize};
+
+/// Where a run is in its turns of learning and trials.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Schedule {
+    /// The policy on trial in the next round, if it is not the one being trained.
+    pub trial: Option<Network>,
+    /// Whether the next round holds its noise, so that its episodes are no policy's own.
+    pub wanders: bool,
+    /// The steps of the run when the policy was last trained.
+    pub trained_at: u64,
+    /// Whether the policy has had a trial since then.
+    pub is_tried: bool,
+    /// Whether any policy has had one.
+    pub has_trials: bool,
+    /// Whether the policy came with a scaling, which its weights were trained for.
+    pub keeps_scaling: bool,
+    /// The steps of the longest episode so far.
+    pub longest: u32,
+}
+
+impl Schedule {
+    /// The share of the budget that goes on the last trials. It holds one long episode, unless that is over a quarter.
+    pub(super) fn trial_share(&self, problem: &Problem) -> f64 {
+        let (budget, learning) = (problem.settings.budget, &problem.settings.learning);
+        let share = if problem.goal.limits.is_empty() { learning.trial_share } else { learning.limit_trial_share };
+        budget.spent(self.longest.into(), 1).map_or(0.0, |one| share.max(one.min(0.25)))
+    }
+
+    /// Whether training has yet to give way to them.
+    pub(super) fn is_training(&self, problem: &Problem, clock: Clock) -> bool {
+        let spent = problem.settings.budget.spent(clock.steps, clock.episodes);
+        spent.is_none_or(|spent| spent + 1e-9 < 1.0 - self.trial_share(problem))
+    }
+}
+
+/// The steps that the budget is expected to come to, which is infinite if there is none.
+fn planned_steps(problem: &Problem, clock: Clock) -> f64 {
+    let budget = problem.settings.budget;
+    let spent = budget.spent(clock.steps, clock.episodes).filter(|spent| *spent > 0.0);
+    spent.map_or(budget.steps.map_or(f64::INFINITY, |all| all as f64), |spent| clock.steps as f64 / spent)
+}
+
+/// How far the run has come, from 0 to 1.
+pub(super) fn progress(problem: &Problem, clock: Clock) -> f64 {
+    let spent = problem.settings.budget.spent(clock.steps, clock.episodes);
+    spent.unwrap_or(clock.steps as f64 / (clock.steps as f64 + problem.settings.learning.fading_steps)).min(1.0)
+}
+
+/// The minibatches that `fitted` takes for these new `steps`.
+pub(super) fn updates_earned(problem: &Problem, clock: Clock, steps: u64) -> u64 {
+    let learning = &problem.settings.learning;
+    let ratio = (learning.least_updates / planned_steps(problem, clock)).min(1.0).max(learning.updates_per_step);
+    ((ratio * steps as f64).ceil() as u64).min(learning.most_updates)
+}
+
+/// Whether `fitted` is still gathering varied data, with its policy as it began.
+pub(super) fn is_warming_up(problem: &Problem, clock: Clock, replay: &Replay) -> bool {
+    let learning = &problem.settings.learning;
+    let warm_up = learning.warm_up.min(learning.warm_up_share * planned_steps(problem, clock).min(f64::MAX));
+    problem.settings.estimator == Estimator::Fitted && (clock.steps.max(replay.step_count()) as f64) < warm_up
+}
