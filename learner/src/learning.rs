@@ -61,10 +61,8 @@ settings! {
     policy_pessimism: f64 = 1, 0 to 1;
     /// The atoms of a critic's distribution of returns, rounded up to a multiple of 16.
     atoms: usize = 32, 1 to 256;
-    /// The atoms reach above the returns seen so far by this share of their range, so that Q can improve on them.
-    support_above: f64 = 0.3, 0 to 100;
-    /// They reach below by this share, which is less, since width costs precision.
-    support_below: f64 = 0.2, 0 to 100;
+    /// The atoms reach beyond the returns seen so far by this share of their range, so that Q can improve on them.
+    support_margin: f64 = 0.2, 0 to 100;
     /// The share by which the atoms close in on the returns in a round, if the shadow reward can change.
     support_shrinking: f64 = 0.05, 0 to 1;
     /// A critic sees a continuous action times this, which gives it about the size of a scaled observation.
@@ -72,11 +70,7 @@ settings! {
     /// The weight of logits that all discrete actions share (a dueling head), so that a rare action follows the others.
     dueling: f64 = 1, 0 to 10;
     /// An axis is scaled by its deviation, or by this share of its range if that is more: a rare flag must not be huge.
-    least_deviation: f64 = 0.1, 0 to 1;
-    /// `fitted`'s scaling follows about this last share of the run, so that early falls do not set it for good.
-    scaling_memory: f64 = 0.25, 1e-6 to 1;
-    /// The fewest steps that it follows.
-    least_scaling_memory: f64 = 10000, 1 to 1e15;
+    least_deviation: f64 = 0.0625, 0 to 1;
     /// With no discount and no horizon, critics discount by 1 - this / the mean length, since fitting needs a contraction.
     inner_fading: f64 = 0.3, 1e-3 to 1;
     /// That length counts as at least this, and at most ten times this.
@@ -95,9 +89,9 @@ settings! {
     /// The critic's minibatches for each of the policy's.
     policy_delay: u64 = 2, 1 to 1000;
     /// The policy stays as it began for this many steps, so that the critic sees varied data first.
-    warm_up: f64 = 10000, 0 to 1e12;
+    warm_up: f64 = 2500, 0 to 1e12;
     /// The greatest share of a budget that this takes.
-    warm_up_share: f64 = 0.05, 0 to 1;
+    warm_up_share: f64 = 0.1, 0 to 1;
     /// Then, and until returns differ, every other round holds its noise for this many steps, and goes where jitter cannot.
     hold: u32 = 16, 1 to 1e6;
     /// A step is drawn with a density in proportion to its place in the replay, to this power.
@@ -107,9 +101,9 @@ settings! {
     /// The most logged steps in a target.
     longest_trace: usize = 8, 1 to 1000;
     /// The share of the way that the target critics move after each minibatch.
-    target_rate: f64 = 0.08, 1e-6 to 1;
+    target_rate: f64 = 0.05, 1e-6 to 1;
     /// The critics' learning rate.
-    critic_rate: f64 = 0.003, 0 to 1;
+    critic_rate: f64 = 0.002, 0 to 1;
     /// The policy's.
     policy_rate: f64 = 0.0015, 0 to 1;
     /// The share of those rates that is left at the end of a budget.
@@ -139,13 +133,9 @@ settings! {
     temperature_rate: f64 = 0.003, 0 to 1;
     /// The same for discrete ones.
     discrete_temperature_rate: f64 = 0.01, 0 to 1;
-    /// The weight of that bonus in the critic's targets too, as in soft actor-critic.
-    soft_values: f64 = 1, 0 to 1;
-    /// The entropy that the temperature first holds for each continuous component, where its bounds are ±1.
-    component_entropy: f64 = -0.4, -10 to 10;
-    /// It falls to this as the rates do: a policy explores first, and is refined last.
-    final_component_entropy: f64 = -0.8, -10 to 10;
-    /// The entropy that it holds for discrete actions, as a share of the uniform policy's.
+    /// The entropy that the temperature holds for each continuous component, where its bounds are ±1.
+    component_entropy: f64 = -0.5, -10 to 10;
+    /// The same for discrete actions, as a share of the uniform policy's.
     entropy_share: f64 = 0.3, 0 to 1;
     /// A logit's gradient is divided by its probability to this power, so that a rare action can come back. 1 is natural.
     naturalness: f64 = 0.5, 0 to 1;

@@ -41,11 +41,6 @@ impl Moments {
         moments
     }
 
-    /// Lets what it has seen count as no more than this many observations.
-    pub(crate) fn forget_beyond(&mut self, count: f64) {
-        self.count = self.count.min(count);
-    }
-
     /// Takes in more observations, by the pairwise update of Chan, Golub and LeVeque.
     pub(crate) fn add(&mut self, observations: &Observations) {
         let width = self.axes.len();

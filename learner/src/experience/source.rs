@@ -57,17 +57,6 @@ pub(crate) struct Choices {
     probabilities: Vec<f64>,
 }
 
-impl Choices {
-    /// The entropy of the policy in one `row`. For continuous actions it is estimated from the draw.
-    fn entropy(&self, row: usize) -> f64 {
-        let count = self.pairs.actions.len() / self.pairs.rows;
-        match self.draws.get(row * count..(row + 1) * count) {
-            Some(draws) => draws.iter().map(|draw| -draw.component.log_density(draw.noise)).sum(),
-            None => self.pairs.actions[row * count..][..count].iter().map(|&p| -f64::from(p * p.max(1e-30).ln())).sum(),
-        }
-    }
-}
-
 /// What equation (2) of the talk regresses: Q(now) on reward + carry × Q(next).
 #[derive(Clone, Default)]
 pub(crate) struct Transitions {
@@ -90,8 +79,6 @@ pub(crate) struct Source<'a> {
     pub progress: f64,
     pub discount: f64,
     pub support: Support,
-    /// What a unit of the policy's entropy pays in a target, as a share of the support's width.
-    pub temperature: f64,
     /// The policy's scaling and head.
     pub policy: &'a Network,
     /// Its layers, which within a round are newer than its parameters.
@@ -133,8 +120,7 @@ impl Source<'_> {
     pub(crate) fn target_entropy(&self, place: Place) -> f64 {
         let (learning, count) = (&self.problem.settings.learning, self.policy.spaces.actions.count());
         if !self.policy.bounds().is_empty() {
-            let fall = learning.final_component_entropy - learning.component_entropy;
-            return (learning.component_entropy + self.progress * fall) * count as f64;
+            return learning.component_entropy * count as f64;
         }
         let allowed = count - self.mask(place).iter().filter(|allowed| !**allowed).count();
         learning.entropy_share * (allowed.max(1) as f64).ln()
@@ -261,11 +247,6 @@ impl Source<'_> {
                     cursors[kept] = cursor;
                     kept += 1;
                 } else {
-                    if self.temperature > 0.0 {
-                        // Less its target, the bonus is zero on average, and so neither prolongs episodes nor ends them.
-                        let surplus = choices.entropy(i) - self.target_entropy(cursor);
-                        rewards[row] += carries[row] * (self.temperature * surplus) as f32;
-                    }
                     next.inputs[row * width..][..width].copy_from_slice(&choices.pairs.inputs[i * width..][..width]);
                     next.actions[row * count..][..count].copy_from_slice(&choices.pairs.actions[i * count..][..count]);
                 }

@@ -186,10 +186,6 @@ impl NetworkLearner {
         } else {
             self.replay.extend(Episode::all(episodes, Some(clock.updates - 1)), &problem.cells, problem.settings.replay_bytes);
             if trains {
-                let learning = &problem.settings.learning;
-                self.moments.forget_beyond(
-                    (learning.scaling_memory * self.replay.step_count() as f64).max(learning.least_scaling_memory),
-                );
                 self.rescale(problem, episodes);
                 self.fit(problem, clock, &shadow_reward, &mut random);
             }

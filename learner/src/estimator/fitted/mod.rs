@@ -97,9 +97,7 @@ impl Fitted {
         let Task { problem, replay, shadow_reward, .. } = task;
         let discount = critic_discount(problem, replay.step_count() as f64 / replay.episodes().len() as f64);
         let support = self.returns.update(problem, replay, shadow_reward, discount);
-        let is_soft = task.improves && task.anchor.is_none();
-        let temperature = if is_soft { problem.settings.learning.soft_values * self.ascent.temperature } else { 0.0 };
-        let view = View { task, discount, support, temperature };
+        let view = View { task, discount, support };
         // A new critic has half of the round to itself, since its first gradients are noise.
         let lead = if !task.improves {
             task.updates
@@ -137,23 +135,12 @@ struct View<'a> {
     task: Task<'a>,
     discount: f64,
     support: Support,
-    temperature: f64,
 }
 
 impl View<'_> {
     fn source<'b>(&'b self, policy: &'b Network, layers: &'b Mlp) -> Source<'b> {
         let Task { problem, replay, shadow_reward, progress, .. } = self.task;
-        Source {
-            problem,
-            replay,
-            shadow_reward,
-            progress,
-            discount: self.discount,
-            support: self.support,
-            temperature: self.temperature,
-            policy,
-            layers,
-        }
+        Source { problem, replay, shadow_reward, progress, discount: self.discount, support: self.support, policy, layers }
     }
 }
 

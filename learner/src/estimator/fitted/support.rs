@@ -31,10 +31,7 @@ impl Returns {
         }
         self.seen = replay.numbers().end;
         let range = if self.high > self.low { self.high - self.low } else { 1.0 };
-        Support {
-            low: self.low - learning.support_below * range,
-            width: range * (1.0 + learning.support_below + learning.support_above),
-        }
+        Support { low: self.low - learning.support_margin * range, width: range * (1.0 + 2.0 * learning.support_margin) }
     }
 
     fn include(&mut self, problem: &Problem, episode: &Episode, shadow_reward: &[f64], discount: f64) {
