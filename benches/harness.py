@@ -1,6 +1,7 @@
 """What the benchmarks share: running a command and counting all its processes, made-up models, and tables."""
 
 import csv
+import functools
 import itertools
 import json
 import os
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +26,8 @@ PACKAGES = {
     "jax": ("rejax==0.1.3", "gymnax==0.0.9"),
     "torch": ("stable-baselines3", "d3rlpy"),
     "numpy": ("numpy", "gymnasium", "icu-sepsis"),
-    "fitgrad": ("gymnasium[box2d]",),
+    "fitgrad": ("gymnasium[box2d,mujoco]",),
+    "rltools": ("rltools==2.2.1", "gymnasium[mujoco]"),
 }
 MODEL_HEADER = ["state", "action", "next_state", "probability", "terminated", "reward"]
 
@@ -51,15 +54,27 @@ def measure(command: Sequence[object], env: dict[str, str] | None = None) -> Mea
     return Measured(json.loads(output.splitlines()[-1]), usage.ru_utime + usage.ru_stime, wall, usage.ru_maxrss / 1024)
 
 
-def fitgrad(arguments: str) -> Measured:
-    return measure([FITGRAD, *shlex.split(arguments), "--json", "--quiet"])
+@functools.cache
+def packaged() -> Path:
+    """An interpreter with this checkout's package. Its environment is kept between runs, so that is installed again for each."""
+    if given := os.environ.get("FITGRAD_PYTHON"):
+        return Path(given)
+    python = python_with("fitgrad")
+    subprocess.run([python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", ROOT], check=True)
+    return python
 
 
-def train(arguments: str, score: str = "") -> Measured:
+def fitgrad(arguments: str, env: dict[str, str] | None = None) -> Measured:
+    program: list[object] = [packaged(), "-m", "fitgrad"] if "gym:" in arguments else [FITGRAD]
+    return measure([*program, *shlex.split(arguments), "--json", "--quiet"], env)
+
+
+def train(arguments: str, score: str = "", env: dict[str, str] | None = None) -> Measured:
     """Trains in a folder that is then removed. With `score`, the options of `evaluate`, adds `evaluation` to the result."""
     out = tempfile.mkdtemp()
     try:
-        run = fitgrad(f"train {arguments} --out {out}")
+        run = fitgrad(f"train {arguments} --out {out}", env)
+        run.result["checksum"] = zlib.crc32(Path(out, "policy.safetensors").read_bytes())
         run.result["history"] = [json.loads(line) for line in Path(out, "progress.jsonl").read_text().splitlines()]
         if score:
             run.result["evaluation"] = fitgrad(f"evaluate {score} --policy {out} --seed 1000").result

@@ -1,7 +1,6 @@
 """Gymnasium environments, and many actors. These need the Python package, which is installed from this checkout."""
 
 import contextlib
-import functools
 import json
 import os
 import random
@@ -13,26 +12,18 @@ import urllib.request
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import FITGRAD, ROOT, WORK, figure, measure, python_with, spread, table
-
-
-@functools.cache
-def _python() -> Path:
-    """The environment is kept between runs, so the checkout is installed into it again for each."""
-    python = python_with("fitgrad")
-    subprocess.run([python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", ROOT], check=True)
-    return python
+from harness import FITGRAD, ROOT, WORK, figure, measure, packaged, spread, table
 
 
 def gymnasium() -> None:
     def rows() -> Iterator[list[object]]:
         for env, steps, seeds in [
-            ("CartPole-v1", 20_000, 9),
+            ("CartPole-v1", 8000, 3),
             ("Blackjack-v1", 150_000, 5),
             ("FrozenLake8x8-v1", 60_000, 9),
-            ("LunarLander-v3", 500_000, 3),
+            ("LunarLander-v3", 100_000, 1),
         ]:
-            found = measure([_python(), ROOT / "benches/peers/gym_work.py", env, steps, seeds]).result
+            found = measure([packaged(), ROOT / "benches/peers/gym_work.py", env, steps, seeds]).result
             yield [f"`gym:{env}`", figure(steps), spread(found["returns"]), spread(found["seconds"]), spread(found["shares"])]
 
     table(["Environment", "Steps", "Return", "Seconds", "Per cent of the bare stepping rate"], rows())
@@ -90,7 +81,7 @@ def actors() -> None:
     rates = []
     for count in (1, 64):
         with contextlib.closing(
-            Learner([_python(), "-m", "fitgrad"], f"--env gym:sleepy:Sleepy-v0 --round-steps {1000 * count}")
+            Learner([packaged(), "-m", "fitgrad"], f"--env gym:sleepy:Sleepy-v0 --round-steps {1000 * count}")
         ) as learner:
             rates.append(learner.rate(count, 10))
     print(

@@ -37,7 +37,7 @@ fn setup(env: &str, class: Class) -> (Problem, Policy, Rollouts) {
 
 /// Steps a second of a trained policy on CartPole.
 fn rollouts(policy: &str) -> Vec<f64> {
-    let (mut rollouts, order) = (setup("CartPole-v1", Class::Usual).2, Order { first: 0, count: 4000, cut: 500 });
+    let (mut rollouts, order) = (setup("CartPole-v1", Class::Usual).2, Order::new(0, 4000, 500));
     rollouts.follow(Policy::load(policy.as_ref()).unwrap(), false);
     let steps = rollouts.run(order).unwrap().step_count() as f64;
     seconds(5, || rollouts.run(order)).iter().map(|seconds| steps / seconds).collect()
@@ -46,7 +46,7 @@ fn rollouts(policy: &str) -> Vec<f64> {
 /// The two solves on 100,000 steps, with `weights` features shared between CartPole's two actions.
 fn update(weights: &str) -> Vec<f64> {
     let (problem, policy, mut rollouts) = setup("CartPole-v1", Class::Fourier(weights.parse::<usize>().unwrap() / 2));
-    let log = rollouts.run(Order { first: 0, count: 4500, cut: 500 }).unwrap();
+    let log = rollouts.run(Order::new(0, 4500, 500)).unwrap();
     let study = Study::new(&problem, &policy, &log).unwrap();
     let weights = study.design.weigh(|_| 1.0);
     seconds(5, || study.fit(&weights, None)).iter().map(|seconds| seconds * 1e5 / log.step_count() as f64).collect()
@@ -55,7 +55,7 @@ fn update(weights: &str) -> Vec<f64> {
 /// The gradient in two solves and by the literal iteration, on a model of 2,000 pairs.
 fn literal(model: &str) -> Vec<f64> {
     let (problem, policy, mut rollouts) = setup(model, Class::Usual);
-    let log = rollouts.run(Order { first: 0, count: 100, cut: 40 }).unwrap();
+    let log = rollouts.run(Order::new(0, 100, 40)).unwrap();
     let study = Study::new(&problem, &policy, &log).unwrap();
     let fit = || study.fit(&study.design.weigh(|_| 1.0), None);
     let shadow_reward = fit().tangent.shadow_reward;

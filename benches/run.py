@@ -3,13 +3,14 @@
 import argparse
 import subprocess
 
+import control
 import growth
 import hosted
 import samples
 import speed
 from harness import ROOT, WORK
 
-PARTS = [speed.peers, speed.q_learning, samples.tables, samples.utilities, samples.bound, samples.control]
+PARTS = [speed.peers, speed.q_learning, samples.tables, samples.utilities, samples.bound, control.control, control.cost]
 SECTIONS = {part.__name__: part for part in [*PARTS, growth.growth, growth.logs, hosted.gymnasium, hosted.actors, hosted.churn]}
 
 if __name__ == "__main__":

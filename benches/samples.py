@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from statistics import median
 
-from harness import ROOT, chain, figure, icu_sepsis, random_model, spread, table, train
+from harness import ROOT, chain, figure, icu_sepsis, random_model, table, train
 
 SEEDS = range(9)
 TABLES = [
@@ -14,12 +14,6 @@ TABLES = [
     ("--env CliffWalking-v1", 10_000),
     ("--env FrozenLake8x8-v1 --utility entropy --discount 0.95", 60_000),
     ("--env FrozenLake8x8-v1 --utility entropy --discount 0.95 --estimator variational", 5_000_000),
-]
-CONTROL = [
-    ("CartPole-v1", 20_000, 475),
-    ("Acrobot-v1", 30_000, -100),
-    ("MountainCar-v0", 100_000, -120),
-    ("Pendulum-v1", 100_000, -200),
 ]
 
 
@@ -88,22 +82,3 @@ def bound() -> None:
             yield [f"`{options}`", f"{sum(above):,} of {len(above):,}", *(f"{end:.2g}" for end in ends)]
 
     table(["Problem", "Updates with the bound above the gap", "Last bound", "Last gap"], rows())
-
-
-def control() -> None:
-    def row(env: str, steps: float, goal: int) -> list[object]:
-        runs = [train(f"--env {env} --steps {steps} --seed {seed}", score=f"--env {env}") for seed in SEEDS]
-        returns = [run.result["evaluation"]["mean_return"] for run in runs]
-        listed, passed = ", ".join(f"{x:.0f}" for x in returns), sum(x >= goal for x in returns)
-        return [
-            env,
-            figure(steps),
-            f"{median(returns):.0f}",
-            listed,
-            f"{passed} reach {goal}",
-            spread(run.cpu for run in runs),
-            figure(max(run.megabytes for run in runs)),
-        ]
-
-    header = ["Task", "Steps", "Median", "Each seed", "Of 9", "CPU s", "MB"]
-    table(header, (row(env, steps * factor, goal) for env, steps, goal in CONTROL for factor in (1, 5)))

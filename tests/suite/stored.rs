@@ -10,7 +10,7 @@ use rand::RngExt;
 use std::collections::BTreeSet;
 
 /// The runs of `gym:` environments are resumed by the Python package's tests.
-const RUNS: [&str; 12] = [
+const RUNS: [&str; 16] = [
     "1/table-fitted",
     "1/table-limit",
     "1/table-timed",
@@ -23,6 +23,10 @@ const RUNS: [&str; 12] = [
     "1/network-on-table",
     "1/network-variance-reduced",
     "1/network-variational",
+    "2/table-limit",
+    "2/network-continuous",
+    "2/network-limit",
+    "2/network-variational",
 ];
 
 /// A folder whose `run` is a copy of a stored one.

@@ -1,0 +1,78 @@
+"""The fitted learner on learned features: what it reaches with the defaults, and what a step costs."""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from statistics import median
+
+from harness import ROOT, Measured, figure, measure, packaged, python_with, table, train
+
+# The environment, the steps, and the return to reach. The last three had no part in choosing the defaults.
+TASKS = [
+    ("CartPole-v1", 8000, 475),
+    ("Pendulum-v1", 10_000, -170),
+    ("Acrobot-v1", 20_000, -95),
+    ("MountainCar-v0", 60_000, -110),
+    ("gym:InvertedDoublePendulum-v5", 30_000, 9000),
+    ("gym:LunarLander-v3", 100_000, 250),
+    ("gym:LunarLanderContinuous-v3", 100_000, 250),
+    ("gym:BipedalWalker-v3", 150_000, 290),
+    ("gym:HalfCheetah-v5", 300_000, 10_500),
+    ("gym:Hopper-v5", 300_000, 3300),
+    ("gym:Walker2d-v5", 300_000, 4600),
+    ("gym:Ant-v5", 300_000, 4500),
+    ("gym:Humanoid-v5", 300_000, 5500),
+    ("gym:Reacher-v5", 50_000, None),
+    ("gym:Pusher-v5", 60_000, None),
+    ("gym:InvertedPendulum-v5", 20_000, None),
+]
+ONE_THREAD = {"RAYON_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
+def control() -> None:
+    """Runs go side by side, one to a core. `TASKS` in the environment keeps those whose names contain one of its words."""
+    words = os.environ.get("TASKS", "-").split()
+    chosen = [task for task in TASKS if any(word in task[0] for word in words)]
+
+    def run(job: tuple[str, int, int]) -> Measured:
+        env, steps, seed = job
+        episodes = 20 if steps > 100_000 else 100
+        return train(f"--env {env} --steps {steps} --seed {seed}", f"--env {env} --episodes {episodes}", ONE_THREAD)
+
+    def rows(runs: Iterator[Measured]) -> Iterator[list[str]]:
+        for env, steps, goal in chosen:
+            own = [next(runs) for _ in range(3)]
+            returns = [run.result["evaluation"]["mean_return"] for run in own]
+            listed = "; ".join(map(figure, returns))
+            cpu, memory = median(run.cpu for run in own), max(run.megabytes for run in own)
+            yield [
+                f"`{env}`",
+                figure(steps),
+                figure(goal) if goal else "",
+                figure(median(returns)),
+                listed,
+                *map(figure, (cpu, memory)),
+            ]
+
+    packaged()
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        runs = pool.map(run, [(env, steps, seed) for env, steps, _ in chosen for seed in range(3)])
+        table(["Task", "Steps", "Goal", "Median", "Each seed", "CPU s", "MB"], rows(runs))
+
+
+def cost() -> None:
+    """RLtools uses the system's BLAS, so install OpenBLAS first (Debian's libopenblas-dev)."""
+    steps, peer = 50_000, [python_with("rltools"), ROOT / "benches/peers/rltools_sac.py", "HalfCheetah-v5"]
+    options = f"--env gym:HalfCheetah-v5 --steps {steps}"
+
+    def rows() -> Iterator[list[str]]:
+        for name, env in [("The widest", {}), ("AVX2", {"FITGRAD_AVX2": "1", "OPENBLAS_CORETYPE": "Haswell"})]:
+            standard, small = (measure([*peer, *size], env | ONE_THREAD).result for size in [(256, 256, 1000), (64, 100, 10_000)])
+            one, two = (train(options, env=env | {"RAYON_NUM_THREADS": threads}) for threads in "12")
+            assert one.result["checksum"] == two.result["checksum"], "the policy depends on the number of threads"
+            learning = [sum(line["update_seconds"] for line in run.result["history"]) for run in (one, two)]
+            costs = [figure(1000 * seconds) for seconds in (one.cpu / steps, two.cpu / steps, standard, small)]
+            yield [name, *costs, figure(standard * steps / two.cpu), f"{learning[0] / learning[1]:.2f}"]
+
+    header = ["Instructions", "fitgrad, one thread", "Two threads", "RLtools 2×256", "RLtools 2×64", "2×256 over two threads"]
+    table([*header, "The learner's speed-up"], rows())
