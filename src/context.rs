@@ -3,7 +3,7 @@
 use fitgrad_actor::environments::{Host, no_host};
 use fitgrad_common::files::frame::Frame;
 use fitgrad_common::policy::Policy;
-use fitgrad_common::{Result, fail};
+use fitgrad_common::{Error, Result};
 use fitgrad_learner::estimate::literal::Regressor;
 use fitgrad_learner::utility::{Layout, Utility};
 use std::{ffi::OsString, sync::Arc};
@@ -49,10 +49,7 @@ impl Default for Context {
 impl Context {
     /// Fails once the user has asked to stop.
     pub(crate) fn check(&self) -> Result<()> {
-        if (self.interrupted)() {
-            fail!("interrupted");
-        }
-        Ok(())
+        if (self.interrupted)() { Err(Error::Interrupted) } else { Ok(()) }
     }
 }
 

@@ -132,7 +132,8 @@ impl RegressionOptions {
 impl GoalOptions {
     /// The signals that the goal names, other than the reward.
     pub(crate) fn signal_names(&self) -> Vec<String> {
-        let bounded = self.limit.iter().chain(&self.barrier).filter_map(|text| Some(text.rsplit_once('=')?.0));
+        let bounded =
+            self.limit.iter().chain(&self.episode_limit).chain(&self.barrier).filter_map(|text| Some(text.rsplit_once('=')?.0));
         let mut names: Vec<String> =
             bounded.chain(self.signals.iter().map(String::as_str)).map(|name| name.trim().to_owned()).collect();
         names.sort();
@@ -183,8 +184,11 @@ impl GoalOptions {
                 .filter(|(_, low, high)| low <= high);
             let Some((name, low, high)) = parsed else { refuse!("--range {text}: write SIGNAL=LOW:HIGH, as in reward=0:1") };
             let signal = spec.signal(name)?;
-            let range = &mut spec.signals[signal].range;
-            *range = Some(range.map_or((low, high), |known| (known.0.min(low), known.1.max(high))));
+            let signal = &mut spec.signals[signal];
+            let range = signal.range.map_or((low, high), |known| (known.0.min(low), known.1.max(high)));
+            if signal.range != Some(range) {
+                (signal.range, signal.by_kind) = (Some(range), None);
+            }
         }
         let of_distribution = terms.iter().map(|term| term.0).find(|name| ["entropy", "coverage", "imitation"].contains(name));
         if let Some(name) = of_distribution.filter(|_| objective.total().is_infinite()) {
@@ -209,16 +213,23 @@ impl GoalOptions {
                 }
                 ("barrier", Some(text), _) => {
                     let (signal, ceiling) = signal_and_number("barrier", text)?;
-                    goal.limits.push(Limit { name: signal.to_owned(), place: place(signal)?, value: ceiling });
+                    goal.limits.push(Limit {
+                        name: signal.to_owned(),
+                        place: place(signal)?,
+                        value: ceiling,
+                        per_episode: false,
+                    });
                     Arc::new(Barrier { place: place(signal)?, ceiling })
                 }
                 _ => Arc::new(Linear { place: place("reward")?, weight: 1.0 }),
             };
             goal.terms.push((weight, utility));
         }
-        for text in &self.limit {
-            let (name, value) = signal_and_number("limit", text)?;
-            goal.limits.push(Limit { name: name.to_owned(), place: place(name)?, value });
+        for (flag, texts, per_episode) in [("limit", &self.limit, false), ("episode-limit", &self.episode_limit, true)] {
+            for text in texts {
+                let (name, value) = signal_and_number(flag, text)?;
+                goal.limits.push(Limit { name: name.to_owned(), place: place(name)?, value, per_episode });
+            }
         }
         Ok(Problem { spec, objective, cells, goal, settings })
     }

@@ -39,6 +39,8 @@ pub(crate) fn start_logging(quiet: bool) {
 pub(crate) struct Progress {
     bar: ProgressBar,
     due: Cell<Instant>,
+    /// The columns before the message.
+    taken: usize,
 }
 
 impl Progress {
@@ -46,16 +48,17 @@ impl Progress {
 
     /// `bounded` work has a bar, and other work a spinner. Off a terminal, the first line comes after `delay` seconds.
     pub(crate) fn new(bounded: bool, delay: f64) -> Self {
-        let template = if bounded { "{bar:16} {percent:>3}% {wide_msg}" } else { "{spinner} {wide_msg}" };
+        let template = if bounded { "{bar:6} {eta:>3} left  {wide_msg}" } else { "{spinner} {wide_msg}" };
         let bar = if QUIET.load(Ordering::Relaxed) { ProgressBar::hidden() } else { ProgressBar::new(Self::STEPS as u64) };
         bar.set_style(ProgressStyle::with_template(template).expect("the template is valid"));
         _ = BAR.lock().map(|mut shown| shown.replace(bar.clone()));
-        Self { bar, due: Cell::new(Instant::now() + Duration::from_secs_f64(delay)) }
+        Self { bar, due: Cell::new(Instant::now() + Duration::from_secs_f64(delay)), taken: if bounded { 17 } else { 2 } }
     }
 
     pub(crate) fn show(&self, share: f64, message: impl FnOnce() -> String) {
         if !self.bar.is_hidden() {
-            self.bar.set_message(message());
+            let columns = usize::from(console::Term::stderr().size().1);
+            self.bar.set_message(whole_parts(message(), columns.saturating_sub(self.taken)));
             self.bar.set_position((share.min(1.0) * Self::STEPS) as u64);
         } else if Instant::now() >= self.due.get() {
             self.due.set(Instant::now() + Duration::from_secs(2));
@@ -69,6 +72,26 @@ impl Drop for Progress {
         self.bar.finish_and_clear();
         _ = BAR.lock().map(|mut shown| shown.take());
     }
+}
+
+/// `message` without the last parts that would not fit in `columns`. Two spaces part them.
+fn whole_parts(mut message: String, columns: usize) -> String {
+    while let Some(end) = message.rfind("  ").filter(|_| console::measure_text_width(&message) > columns) {
+        message.truncate(end);
+    }
+    message
+}
+
+/// Three significant digits, in few columns.
+pub(crate) fn brief(value: f64) -> String {
+    let (scaled, unit) = match value.abs() {
+        1e6..1e9 => (value / 1e6, "M"),
+        1e4..1e6 => (value / 1e3, "k"),
+        size if size < 1e4 && size.fract() == 0.0 || !size.is_finite() => return format!("{}", value + 0.0),
+        size if !(1e-2..1e4).contains(&size) => return format!("{value:.1e}"),
+        _ => (value, ""),
+    };
+    format!("{scaled:.*}{unit}", (2.0 - scaled.abs().log10().floor()).clamp(0.0, 3.0) as usize)
 }
 
 /// Five significant digits.

@@ -11,6 +11,9 @@ pub enum Error {
     /// Anything else: exit code 1.
     #[error("{0}")]
     Failure(String),
+    /// The user asked to stop.
+    #[error("interrupted")]
+    Interrupted,
 }
 
 /// A result with fitgrad's [`Error`].

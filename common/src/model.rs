@@ -2,9 +2,10 @@
 
 use crate::episodes::DONE;
 use crate::files::rows::{Labels, Sheet, warn_of_twins};
-use crate::spaces::{MOST_PAIRS, Signal, Spaces, Spec, Table};
+use crate::signals::{Ranges, Signal};
+use crate::spaces::{MOST_PAIRS, Spaces, Spec, Table};
 use crate::{Error, Result, refuse};
-use fitgrad_numerics::vector::{extent, normalise};
+use fitgrad_numerics::vector::normalise;
 use serde::{Deserialize, Serialize};
 use std::{ops::Range, path::Path, sync::Arc};
 
@@ -47,8 +48,13 @@ impl Model {
 
     /// What the model declares to a learner: no probabilities.
     pub fn spec(&self) -> Spec {
-        let range = |j| extent(self.signals.iter().skip(j).step_by(self.names.len()).copied());
-        let signals = self.names.iter().enumerate().map(|(j, name)| Signal { name: name.clone(), range: Some(range(j)) });
+        let signals = self.names.iter().enumerate().map(|(j, name)| {
+            let mut ranges = Ranges::default();
+            for (entry, &next) in self.next.iter().enumerate() {
+                ranges.include(self.signals_of(entry)[j], next == DONE);
+            }
+            Signal { name: name.clone(), range: Some(ranges.overall()), by_kind: Some(ranges) }
+        });
         Spec { spaces: Spaces::Table(self.table.clone()), signals: signals.collect(), time_limit: self.time_limit }
     }
 

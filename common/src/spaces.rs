@@ -1,6 +1,7 @@
-//! What an environment declares: its states, actions and signals.
+//! What an environment declares: its states and actions, and the [`Spec`] that holds them.
 
 use crate::observations::Element;
+use crate::signals::Signal;
 use crate::{Result, error::unknown, refuse};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
@@ -39,15 +40,6 @@ impl Spec {
         let names: Vec<&str> = self.signals.iter().map(|signal| signal.name.as_str()).collect();
         names.iter().position(|known| known.eq_ignore_ascii_case(name)).ok_or_else(|| unknown("signal", name, &names))
     }
-}
-
-/// A number that each step gives, such as a reward or a cost.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Signal {
-    /// Its name.
-    pub name: String,
-    /// Its least and greatest possible value, if they are declared.
-    pub range: Option<(f64, f64)>,
 }
 
 /// States and actions, of one of the two kinds.

@@ -16,6 +16,14 @@ PANELS = [
             "95% upper": "fitgrad_utility + 1.96 * fitgrad_utility_std_error",
         },
     ),
+    ("Return", False, {"newest episodes": "fitgrad_episode_return"}),
+    ("Episode length", False, {"newest episodes": "fitgrad_episode_length"}),
+    (
+        "Totals in an episode",
+        False,
+        {"{{signal}}": 'fitgrad_episode_total{signal!="reward"}', "limit on {{signal}}": "fitgrad_episode_limit"},
+    ),
+    ("Discounted totals", False, {"{{signal}}": "fitgrad_discounted_total", "limit on {{signal}}": "fitgrad_discounted_limit"}),
     (
         "Suboptimality",
         True,
@@ -25,7 +33,15 @@ PANELS = [
             "exact": "fitgrad_suboptimality_exact",
         },
     ),
-    ("Gradient variance", True, {"variance": "fitgrad_gradient_variance", "squared norm": "fitgrad_gradient_norm ^ 2"}),
+    (
+        "Gradient variance",
+        True,
+        {
+            "variance": "fitgrad_gradient_variance",
+            "squared norm": "fitgrad_gradient_norm ^ 2",
+            "of an advantage": "fitgrad_advantage_variance",
+        },
+    ),
     ("Shift from the data", False, {"chi-square": "fitgrad_chi_square"}),
     (
         "Throughput",

@@ -2,9 +2,24 @@
 
 use fitgrad_common::{Result, error::unknown, refuse};
 
-/// Declares [`Learning`]. Each line has a name, a type, the default, and the least and greatest value.
+/// The runs of networks that a setting acts on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scope {
+    /// All.
+    Any,
+    /// Those of the fitted estimator.
+    Fitted,
+    /// Those of the other two.
+    OnPolicy,
+    /// Those with a limit.
+    Limits,
+    /// Those that learn from a log.
+    Logs,
+}
+
+/// Declares [`Learning`]. Each line has a name, a type, the default, the least and greatest value, and a [`Scope`].
 macro_rules! settings {
-    ($($(#[doc = $doc:literal])+ $name:ident: $kind:ty = $default:literal, $least:literal to $most:literal;)+) => {
+    ($($(#[doc = $doc:literal])+ $name:ident: $kind:ty = $default:literal, $least:literal to $most:literal, $scope:ident;)+) => {
         /// The settings of the learners of networks.
         #[derive(Clone, Debug, PartialEq)]
         pub struct Learning {
@@ -24,6 +39,12 @@ macro_rules! settings {
             /// The name and the value of each setting.
             pub fn values(&self) -> Vec<(&'static str, f64)> {
                 vec![$((stringify!($name), self.$name as f64),)+]
+            }
+
+            /// The name and the scope of each setting that is not at its default.
+            pub fn changed(&self) -> Vec<(&'static str, Scope)> {
+                let all = [$((self.$name != $default as $kind, stringify!($name), Scope::$scope),)+];
+                all.into_iter().filter_map(|(is_changed, name, scope)| is_changed.then_some((name, scope))).collect()
             }
 
             /// Changes the setting called `name`.
@@ -46,230 +67,231 @@ macro_rules! settings {
 
 settings! {
     /// The units of each hidden layer of `fitted`'s networks.
-    width: usize = 128, 1 to 4096;
+    width: usize = 128, 1 to 4096, Fitted;
     /// The same for small spaces, which need no more.
-    narrow_width: usize = 64, 1 to 4096;
+    narrow_width: usize = 64, 1 to 4096, Any;
     /// Spaces are small if a network has fewer inputs than this.
-    narrow_below: usize = 8, 0 to 1e6;
+    narrow_below: usize = 8, 0 to 1e6, Fitted;
     /// The hidden layers of a critic.
-    critic_layers: usize = 2, 1 to 16;
+    critic_layers: usize = 2, 1 to 16, Fitted;
     /// The critics of the learned class. One alone overestimates what it has not seen.
-    critics: usize = 2, 1 to 8;
+    critics: usize = 2, 1 to 8, Fitted;
     /// The weight of the lowest critic in a target, against the mean of all.
-    pessimism: f64 = 1, 0 to 1;
+    pessimism: f64 = 1, 0 to 1, Fitted;
     /// The same in the policy's step.
-    policy_pessimism: f64 = 1, 0 to 1;
+    policy_pessimism: f64 = 1, 0 to 1, Fitted;
     /// The atoms of a critic's distribution of returns, rounded up to a multiple of 16.
-    atoms: usize = 32, 1 to 256;
+    atoms: usize = 32, 1 to 256, Fitted;
     /// The atoms reach beyond the returns seen so far by this share of their range, so that Q can improve on them.
-    support_margin: f64 = 0.2, 0 to 100;
+    support_margin: f64 = 0.2, 0 to 100, Fitted;
     /// The share by which the atoms close in on the returns in a round, if the shadow reward can change.
-    support_shrinking: f64 = 0.05, 0 to 1;
+    support_shrinking: f64 = 0.05, 0 to 1, Fitted;
     /// A critic sees a continuous action times this, which gives it about the size of a scaled observation.
-    action_gain: f64 = 1.5, 0 to 100;
+    action_gain: f64 = 1.5, 0 to 100, Fitted;
     /// The weight of logits that all discrete actions share (a dueling head), so that a rare action follows the others.
-    dueling: f64 = 1, 0 to 10;
+    dueling: f64 = 1, 0 to 10, Fitted;
     /// An axis is scaled by its deviation, or by this share of its range if that is more: a rare flag must not be huge.
-    least_deviation: f64 = 0.0625, 0 to 1;
+    least_deviation: f64 = 0.0625, 0 to 1, Any;
     /// With no discount and no horizon, critics discount by 1 - this / the mean length, since fitting needs a contraction.
-    inner_fading: f64 = 0.3, 1e-3 to 1;
+    inner_fading: f64 = 0.3, 1e-3 to 1, Any;
     /// That length counts as at least this, and at most ten times this.
-    inner_length: f64 = 30, 1 to 1e6;
+    inner_length: f64 = 30, 1 to 1e6, Any;
 
     /// The steps in a minibatch.
-    batch: usize = 256, 1 to 65536;
+    batch: usize = 256, 1 to 65536, Fitted;
     /// The steps in a shard of it. Threads share out shards, so their number never reaches the result.
-    shard: usize = 64, 1 to 65536;
+    shard: usize = 64, 1 to 65536, Fitted;
     /// The critic's minibatches for each step of experience.
-    updates_per_step: f64 = 0.25, 1e-6 to 100;
+    updates_per_step: f64 = 0.25, 1e-6 to 100, Fitted;
     /// A small budget gets more for each step, up to one, so that the run has this many.
-    least_updates: f64 = 10000, 0 to 1e12;
+    least_updates: f64 = 10000, 0 to 1e12, Fitted;
     /// The most minibatches in one round, as after a log or a lost critic.
-    most_updates: u64 = 10000, 1 to 1e12;
+    most_updates: u64 = 10000, 1 to 1e12, Fitted;
     /// The critic's minibatches for each of the policy's.
-    policy_delay: u64 = 2, 1 to 1000;
+    policy_delay: u64 = 2, 1 to 1000, Fitted;
     /// The policy stays as it began for this many steps, so that the critic sees varied data first.
-    warm_up: f64 = 2500, 0 to 1e12;
+    warm_up: f64 = 2500, 0 to 1e12, Fitted;
     /// The greatest share of a budget that this takes.
-    warm_up_share: f64 = 0.1, 0 to 1;
+    warm_up_share: f64 = 0.1, 0 to 1, Fitted;
     /// Then, and until returns differ, every other round holds its noise for this many steps, and goes where jitter cannot.
-    hold: u32 = 16, 1 to 1e6;
+    hold: u32 = 16, 1 to 1e6, Fitted;
     /// A step is drawn with a density in proportion to its place in the replay, to this power.
-    recency: f64 = 0.5, 0 to 100;
+    recency: f64 = 0.5, 0 to 100, Fitted;
     /// A target takes the next logged step too with this chance, times Retrace's min(1, π/μ).
-    trace: f64 = 0.9, 0 to 1;
+    trace: f64 = 0.9, 0 to 1, Fitted;
     /// The most logged steps in a target.
-    longest_trace: usize = 8, 1 to 1000;
+    longest_trace: usize = 8, 1 to 1000, Fitted;
     /// The share of the way that the target critics move after each minibatch.
-    target_rate: f64 = 0.05, 1e-6 to 1;
+    target_rate: f64 = 0.05, 1e-6 to 1, Fitted;
     /// The critics' learning rate.
-    critic_rate: f64 = 0.002, 0 to 1;
+    critic_rate: f64 = 0.002, 0 to 1, Fitted;
     /// The policy's.
-    policy_rate: f64 = 0.0015, 0 to 1;
+    policy_rate: f64 = 0.0015, 0 to 1, Fitted;
     /// The share of those rates that is left at the end of a budget.
-    final_rate: f64 = 0.1, 0 to 1;
+    final_rate: f64 = 0.1, 0 to 1, Fitted;
     /// With no budget, the rates are halfway there after this many steps.
-    fading_steps: f64 = 200000, 1 to 1e15;
+    fading_steps: f64 = 200000, 1 to 1e15, Fitted;
     /// The rate of a model with no hidden layer is this many times higher, since it has far fewer weights to move with.
-    linear_gain: f64 = 10, 0 to 1000;
+    linear_gain: f64 = 10, 0 to 1000, Any;
     /// Decoupled weight decay, as in AdamW.
-    weight_decay: f64 = 0, 0 to 10;
+    weight_decay: f64 = 0, 0 to 10, Fitted;
     /// Adam's β₁.
-    momentum: f64 = 0.9, 0 to 0.9999;
+    momentum: f64 = 0.9, 0 to 0.9999, Any;
     /// Adam's β₂.
-    square_momentum: f64 = 0.99, 0 to 0.999999;
+    square_momentum: f64 = 0.99, 0 to 0.999999, Any;
     /// The steps of SOAP between two of its eigendecompositions.
-    rotation_every: u64 = 200, 1 to 1e12;
+    rotation_every: u64 = 200, 1 to 1e12, Fitted;
     /// Its steps between two updates of the gradients' covariance.
-    covariance_every: u64 = 4, 1 to 1e12;
+    covariance_every: u64 = 4, 1 to 1e12, Fitted;
     /// The weight of the newest gradient in that covariance.
-    covariance_rate: f64 = 0.04, 1e-6 to 1;
+    covariance_rate: f64 = 0.04, 1e-6 to 1, Fitted;
     /// A layer with more inputs than this gets plain Adam, since SOAP's cost grows with their square.
-    widest_rotation: usize = 256, 0 to 8192;
+    widest_rotation: usize = 256, 0 to 8192, Fitted;
 
     /// The first temperature of the entropy bonus, as a share of the range of the atoms.
-    temperature: f64 = 0.0005, 1e-7 to 10;
+    temperature: f64 = 0.0005, 1e-7 to 10, Fitted;
     /// The most that its logarithm moves in one step of the policy, for continuous actions.
-    temperature_rate: f64 = 0.003, 0 to 1;
+    temperature_rate: f64 = 0.003, 0 to 1, Fitted;
     /// The same for discrete ones.
-    discrete_temperature_rate: f64 = 0.01, 0 to 1;
+    discrete_temperature_rate: f64 = 0.01, 0 to 1, Fitted;
     /// The entropy that the temperature holds for each continuous component, where its bounds are ±1.
-    component_entropy: f64 = -0.5, -10 to 10;
+    component_entropy: f64 = -0.5, -10 to 10, Fitted;
     /// The same for discrete actions, as a share of the uniform policy's.
-    entropy_share: f64 = 0.3, 0 to 1;
+    entropy_share: f64 = 0.3, 0 to 1, Fitted;
     /// A logit's gradient is divided by its probability to this power, so that a rare action can come back. 1 is natural.
-    naturalness: f64 = 0.5, 0 to 1;
+    naturalness: f64 = 0.5, 0 to 1, Fitted;
     /// The pull on a clipped Gaussian's mean once it is half a range outside its bounds, where no gradient reaches it.
-    restraint: f64 = 0.3, 0 to 100;
+    restraint: f64 = 0.3, 0 to 100, Any;
 
     /// The steps that the two solves use in each round.
-    solve_steps: usize = 2048, 16 to 1e7;
+    solve_steps: usize = 2048, 16 to 1e7, Fitted;
     /// The most features that they use, over all actions.
-    solve_features: usize = 192, 1 to 8192;
+    solve_features: usize = 192, 1 to 8192, Fitted;
     /// Their ridge, as a share of the mean squared feature, unless `--ridge` gives one.
-    solve_ridge: f64 = 0.0003, 0 to 1000;
+    solve_ridge: f64 = 0.0003, 0 to 1000, Fitted;
     /// The greatest share of ω in the weights of the policy's step. The rest is uniform.
-    occupancy_share: f64 = 0.5, 0 to 1;
+    occupancy_share: f64 = 0.5, 0 to 1, Any;
     /// That share is lowered until the weights have at most this χ².
-    blend_chi_square: f64 = 0.25, 0 to 1e15;
+    blend_chi_square: f64 = 0.25, 0 to 1e15, Any;
     /// The random reweightings behind the gradient's variance.
-    variance_draws: usize = 2, 1 to 10000;
+    variance_draws: usize = 2, 1 to 10000, Fitted;
 
     /// A round of `fitted` has this share of the steps so far.
-    round_share: f64 = 0.025, 0 to 1;
+    round_share: f64 = 0.025, 0 to 1, Fitted;
     /// The fewest steps in such a round.
-    least_round: f64 = 250, 1 to 2e7;
+    least_round: f64 = 250, 1 to 2e7, Fitted;
     /// The most, unless one episode or `--round-steps` is longer.
-    most_round: f64 = 1000, 1 to 2e7;
-    /// The fewest episodes in a round if the goal is not a cumulative reward, since one episode shows no occupancy.
-    least_episodes: u64 = 4, 1 to 1e6;
+    most_round: f64 = 1000, 1 to 2e7, Fitted;
+    /// The fewest episodes in a round if the utility is not linear, since one episode shows no occupancy.
+    least_episodes: u64 = 4, 1 to 1e6, Any;
     /// The policy to write is an average of the weights over this last share of the run, which steadies it.
-    averaging: f64 = 0.02, 0 to 1;
+    averaging: f64 = 0.02, 0 to 1, Fitted;
     /// For a cumulative reward it also has its deviations divided, or its logits multiplied, by this.
-    sharpness: f64 = 8, 1 to 1e6;
+    sharpness: f64 = 8, 1 to 1e6, Any;
     /// One round in this many is a trial of that policy.
-    trial_every: u64 = 5, 1 to 1e12;
+    trial_every: u64 = 5, 1 to 1e12, Fitted;
     /// This last share of a budget goes on trials alone.
-    trial_share: f64 = 0.04, 0 to 1;
-    /// The same if there are limits, which take more episodes to show.
-    limit_trial_share: f64 = 0.1, 0 to 1;
+    trial_share: f64 = 0.04, 0 to 1, Any;
     /// The most policies that are kept to choose from.
-    candidates: usize = 5, 3 to 1000;
+    candidates: usize = 5, 3 to 1000, Any;
     /// For a cumulative reward, they are from this last share of the run.
-    candidate_window: f64 = 0.25, 0 to 1;
+    candidate_window: f64 = 0.25, 0 to 1, Any;
     /// An older one is written only if it beats the newest by this many standard errors.
-    doubt: f64 = 1, 0 to 100;
-    /// A policy counts as keeping a limit if it is inside by this many.
-    limit_errors: f64 = 2.5, 0 to 100;
-    /// It is worth more trials if it is inside by this many.
-    hopeful_errors: f64 = 0.5, 0 to 100;
+    doubt: f64 = 1, 0 to 100, Any;
     /// The noise of an episode is pooled over about this many.
-    noise_episodes: f64 = 10, 1 to 1e9;
-    /// A run with no budget has converged once the written policy is within this share of the most that ranges allow.
-    converged_gap: f64 = 0.0001, 0 to 1;
-    /// The episodes that must show it.
-    converged_episodes: f64 = 24, 1 to 1e9;
+    noise_episodes: f64 = 10, 1 to 1e9, Any;
+    /// A run with no budget tests for convergence once the written policy seems within this share of the most that ranges allow.
+    converged_gap: f64 = 0.0001, 0 to 1, Any;
     /// Such a run has stalled if doubling the steps gained less than this share.
-    stall_gain: f64 = 0.005, 0 to 1;
+    stall_gain: f64 = 0.005, 0 to 1, Any;
     /// The fewest steps before it can stall. The on-policy estimators get ten times as many.
-    stall_steps: u64 = 50000, 1 to 1e14;
+    stall_steps: u64 = 50000, 1 to 1e14, Any;
 
     /// The occupancy behind the shadow reward is a running mean over about this many episodes.
-    occupancy_episodes: f64 = 40, 1 to 1e9;
+    occupancy_episodes: f64 = 40, 1 to 1e9, Any;
     /// The least weight of a round in that mean.
-    least_occupancy_rate: f64 = 0.15, 0 to 1;
+    least_occupancy_rate: f64 = 0.15, 0 to 1, Any;
     /// The greatest.
-    most_occupancy_rate: f64 = 0.6, 0 to 1;
+    most_occupancy_rate: f64 = 0.6, 0 to 1, Any;
     /// Kinks of a utility are smoothed by this share of its size.
-    smoothing: f64 = 0.1, 0 to 10;
-    /// A limit's multiplier aims inside it by this share of its value.
-    limit_margin: f64 = 0.05, 0 to 1;
-    /// It aims further inside by this share of an episode's deviation, so that a few dozen episodes can show it to be kept.
-    limit_deviations: f64 = 0.3, 0 to 100;
-    /// The gain of the multiplier's integral part, in units of the utility over the limit.
-    integral_gain: f64 = 0.05, 0 to 100;
+    smoothing: f64 = 0.1, 0 to 10, Any;
+
+    /// The gain of a multiplier's integral part, in units of the utility over the limit.
+    integral_gain: f64 = 0.05, 0 to 100, Limits;
     /// Its further gain in proportion to itself, which finds a price of any size.
-    integral_growth: f64 = 0.2, 0 to 1;
+    integral_growth: f64 = 0.2, 0 to 1, Limits;
     /// The gain of the proportional part.
-    proportional_gain: f64 = 0.1, 0 to 100;
+    proportional_gain: f64 = 0.1, 0 to 100, Limits;
     /// Its further gain in proportion to the integral.
-    proportional_growth: f64 = 0.3, 0 to 1;
+    proportional_growth: f64 = 0.3, 0 to 1, Limits;
+    /// The noise of an episode's cost is pooled over about this many, since costs can be rare.
+    cost_noise_episodes: f64 = 60, 1 to 1e9, Limits;
+    /// Calibration gets this many steps for each that the test of the limits gets.
+    calibration_steps: f64 = 0.7, 0 to 100, Limits;
+    /// It cuts long episodes once γᵗ is under this.
+    calibration_weight: f64 = 0.1, 1e-9 to 0.9, Limits;
+    /// Where no policy is safe, one is trained for the limits alone, with the minibatches of this share of the replay.
+    safety_share: f64 = 0.2, 1e-3 to 100, Limits;
+    /// Without calibration, a policy counts as keeping a limit if it is under its target by this many standard errors.
+    limit_errors: f64 = 1, 0 to 100, Limits;
 
     /// A round of `variational` has this share of the steps so far, and of `variance-reduced` a quarter of that.
-    on_policy_round_share: f64 = 0.04, 0 to 1;
+    on_policy_round_share: f64 = 0.04, 0 to 1, OnPolicy;
     /// The fewest steps in such a round.
-    least_on_policy_round: f64 = 400, 1 to 2e7;
+    least_on_policy_round: f64 = 400, 1 to 2e7, OnPolicy;
     /// The most.
-    most_on_policy_round: f64 = 40000, 1 to 2e7;
+    most_on_policy_round: f64 = 40000, 1 to 2e7, OnPolicy;
     /// λ of generalised advantage estimation.
-    advantage_trace: f64 = 0.92, 0 to 1;
+    advantage_trace: f64 = 0.92, 0 to 1, OnPolicy;
     /// The on-policy critic is fitted to this many of a round's steps, or to a sixteenth of them if that is more.
-    baseline_steps: usize = 3000, 1 to 1e9;
+    baseline_steps: usize = 3000, 1 to 1e9, OnPolicy;
     /// Its Fourier features for each input, between 48 and 256 in all.
-    baseline_features: usize = 12, 1 to 256;
+    baseline_features: usize = 12, 1 to 256, OnPolicy;
     /// Its ridge, as a share of one step's squared features, unless `--ridge` gives one.
-    baseline_ridge: f64 = 0.02, 0 to 1e6;
+    baseline_ridge: f64 = 0.02, 0 to 1e6, OnPolicy;
     /// Its iterations in a round.
-    baseline_iterations: usize = 3, 1 to 1000;
+    baseline_iterations: usize = 3, 1 to 1000, OnPolicy;
     /// PPO's clip: a step counts only while its action's probability has changed by less than this share.
-    clip: f64 = 0.25, 0 to 1e6;
+    clip: f64 = 0.25, 0 to 1e6, OnPolicy;
     /// The greatest probability ratio that a step is weighted by.
-    greatest_ratio: f64 = 3, 1 to 1e6;
+    greatest_ratio: f64 = 3, 1 to 1e6, OnPolicy;
     /// The minibatches of the one pass over a round, each of 32 to 1,536 steps.
-    on_policy_batches: usize = 12, 1 to 1e6;
+    on_policy_batches: usize = 12, 1 to 1e6, OnPolicy;
     /// Adam's rate in that pass, for layers of 64.
-    on_policy_rate: f64 = 0.003, 0 to 1;
+    on_policy_rate: f64 = 0.003, 0 to 1, OnPolicy;
     /// On-policy steps shrink as 1 / √(1 + steps / this).
-    on_policy_fading: f64 = 20000, 1 to 1e15;
+    on_policy_fading: f64 = 20000, 1 to 1e15, OnPolicy;
     /// The pull of discrete actions towards uniform in that pass.
-    on_policy_entropy: f64 = 0.01, 0 to 10;
+    on_policy_entropy: f64 = 0.01, 0 to 10, OnPolicy;
     /// The least log deviation of a clipped Gaussian.
-    least_log_deviation: f64 = -3, -20 to 0;
+    least_log_deviation: f64 = -3, -20 to 0, Any;
     /// The greatest.
-    greatest_log_deviation: f64 = 0.5, 0 to 20;
+    greatest_log_deviation: f64 = 0.5, 0 to 20, Any;
     /// The KL divergence of a step of `natural` or `gradient`. `variance-reduced` takes half of it.
-    trust_region: f64 = 0.02, 0 to 100;
+    trust_region: f64 = 0.02, 0 to 100, Any;
     /// The number of such steps in a round of `fitted`.
-    trust_region_steps: u64 = 3, 1 to 1e6;
+    trust_region_steps: u64 = 3, 1 to 1e6, Fitted;
     /// The steps on which their Fisher matrix is taken.
-    fisher_steps: usize = 2000, 1 to 1e9;
+    fisher_steps: usize = 2000, 1 to 1e9, Any;
     /// Its damping.
-    fisher_damping: f64 = 0.01, 1e-9 to 1e6;
+    fisher_damping: f64 = 0.01, 1e-9 to 1e6, Any;
     /// The conjugate-gradient iterations of a natural step.
-    fisher_iterations: usize = 8, 1 to 1000;
+    fisher_iterations: usize = 8, 1 to 1000, Any;
 
     /// Behaviour cloning takes three passes of at most this many steps.
-    cloning_steps: usize = 150000, 1 to 1e9;
+    cloning_steps: usize = 150000, 1 to 1e9, Logs;
     /// The steps in its minibatches.
-    cloning_batch: usize = 96, 1 to 65536;
+    cloning_batch: usize = 96, 1 to 65536, Logs;
     /// Adam's rate in its first pass. The others have a third and a tenth of it.
-    cloning_rate: f64 = 0.003, 0 to 1;
+    cloning_rate: f64 = 0.003, 0 to 1, Logs;
     /// From a log alone, the policy keeps within a KL divergence of this / (0.2 + `--caution`) of the clone.
-    offline_divergence: f64 = 0.3, 0 to 1000;
+    offline_divergence: f64 = 0.3, 0 to 1000, Logs;
+    /// It aims inside a limit by this share of its value.
+    offline_margin: f64 = 0.05, 0 to 1, Logs;
     /// The rounds of that training, in each of which the shadow reward is found again.
-    offline_rounds: u64 = 10, 1 to 1e6;
+    offline_rounds: u64 = 10, 1 to 1e6, Logs;
     /// The fewest minibatches in each.
-    offline_updates: u64 = 300, 1 to 1e9;
+    offline_updates: u64 = 300, 1 to 1e9, Logs;
 }
 
 impl Learning {

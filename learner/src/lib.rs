@@ -4,6 +4,7 @@
 //! [`training::Training`] is the synchronous core, which knows no sockets; [`cluster`] feeds it from actors.
 //! [`estimate`] and [`offline`] work from a log alone.
 
+pub mod assessment;
 pub mod cells;
 pub mod cluster;
 pub mod estimate;
@@ -19,6 +20,7 @@ pub mod optimizer;
 pub mod problem;
 pub mod progress;
 mod regression;
+mod rounds;
 mod stop;
 pub mod stored;
 pub mod tabular;

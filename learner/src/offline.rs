@@ -5,6 +5,7 @@
 //! a policy learned from the whole log; otherwise the logged behaviour is the answer.
 
 use crate::problem::Problem;
+use crate::progress::Diagnostics;
 use crate::utility::Utility;
 use crate::{network, tabular};
 use fitgrad_common::episodes::Episodes;
@@ -34,6 +35,8 @@ pub(crate) struct Trial {
 pub struct Improvement {
     /// The policy to write.
     pub policy: Policy,
+    /// Its utility, and the gauges of the gradient that led to it.
+    pub diagnostics: Diagnostics,
     /// Whether it differs from the logged behaviour.
     pub moved: bool,
     /// The utility of the logged behaviour.
@@ -53,6 +56,9 @@ pub struct Improvement {
 pub fn improve(problem: &Problem, episodes: &Episodes, caution: f64, check: &dyn Fn() -> Result<()>) -> Result<Improvement> {
     if episodes.lengths.len() < 2 {
         refuse!("the log has one episode, and training needs a second to test on; cut it into several, each marked `truncated`");
+    }
+    if problem.goal.limits.iter().any(|limit| limit.per_episode) {
+        refuse!("--episode-limit needs fresh episodes, so it needs an --env; with a log alone use --limit");
     }
     if problem.is_tabular() {
         tabular::exact::check_size(problem.cells.layout.pairs(), problem.objective)?;
@@ -84,10 +90,12 @@ pub fn improve(problem: &Problem, episodes: &Episodes, caution: f64, check: &dyn
     let moved = caution == 0.0 || breaks(&behaviour).is_some() || gain.0 > caution * gain.1 && breaks(&candidate).is_none();
     check()?;
     let caution = moved.then_some(caution);
-    let policy = if problem.is_tabular() {
-        Policy::Tabular(tabular::offline::learn(problem, episodes, caution))
+    let (policy, gauges) = if problem.is_tabular() {
+        let (table, gauges) = tabular::offline::learn(problem, episodes, caution);
+        (Policy::Tabular(table), gauges)
     } else {
-        Policy::Network(network::offline::learn(problem, episodes, caution)?)
+        let (network, gauges) = network::offline::learn(problem, episodes, caution)?;
+        (Policy::Network(network), gauges.into())
     };
     let behaviour_value = goal.value(&behaviour);
     let occupancy = if moved { candidate } else { behaviour };
@@ -99,5 +107,7 @@ pub fn improve(problem: &Problem, episodes: &Episodes, caution: f64, check: &dyn
         )
     });
     let utility = (goal.value(&occupancy), joint(|trial| trial.utility_error));
-    Ok(Improvement { policy, moved, behaviour: behaviour_value, utility, gain, occupancy, breach })
+    problem.goal.check()?;
+    let diagnostics = Diagnostics { utility: utility.0, std_error: utility.1, ..gauges };
+    Ok(Improvement { policy, diagnostics, moved, behaviour: behaviour_value, utility, gain, occupancy, breach })
 }

@@ -4,9 +4,11 @@ use crate::cells::Cells;
 use crate::learning::Learning;
 use crate::objective::Objective;
 use crate::optimizer::Optimizer;
+use crate::progress::{Clock, Stop};
 use crate::utility::Goal;
 use fitgrad_common::policy::Policy;
 use fitgrad_common::spaces::{Spaces, Spec};
+use serde::{Deserialize, Serialize};
 
 /// A goal in an environment, with the settings of the method. It holds no true probabilities.
 #[derive(Clone)]
@@ -145,7 +147,7 @@ impl Default for Settings {
 }
 
 /// When a run stops. With nothing set, it stops when it has converged or stalled.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Budget {
     /// After this many steps.
     pub steps: Option<u64>,
@@ -153,9 +155,22 @@ pub struct Budget {
     pub episodes: Option<u64>,
     /// When the suboptimality bound is under this.
     pub tolerance: Option<f64>,
+    /// When fresh episodes show that the mean return is at least this.
+    pub target_return: Option<f64>,
 }
 
 impl Budget {
+    /// Which part of it `clock` has used up, if any.
+    pub(crate) fn reached(self, clock: Clock) -> Option<Stop> {
+        let steps = self.steps.filter(|&all| clock.steps >= all).map(|_| Stop::Steps);
+        steps.or(self.episodes.filter(|&all| clock.episodes >= all).map(|_| Stop::Episodes))
+    }
+
+    /// Whether it limits the steps or the episodes.
+    pub fn is_set(self) -> bool {
+        self.steps.is_some() || self.episodes.is_some()
+    }
+
     /// The share of the budget that these steps and episodes use, if there is one.
     pub fn spent(self, steps: u64, episodes: u64) -> Option<f64> {
         [(steps, self.steps), (episodes, self.episodes)]

@@ -1,5 +1,6 @@
 //! What a learner knows about its own progress.
 
+use crate::assessment::margin::Noise;
 use fitgrad_common::policy::Policy;
 use serde::{Deserialize, Serialize};
 
@@ -24,12 +25,16 @@ pub enum Stop {
     Episodes,
     /// The suboptimality bound is under the tolerance.
     Tolerance,
-    /// Next to nothing is left to gain.
+    /// Fresh episodes showed the target return.
+    Target,
+    /// A valid bound leaves next to nothing to gain.
     Converged,
     /// More data have stopped helping.
     Stalled,
     /// A signal asked for it.
     Interrupted,
+    /// An error ended it.
+    Failed,
 }
 
 /// What one update found, about the policy that would be written now.
@@ -43,6 +48,9 @@ pub struct Diagnostics {
     pub gradient_norm: f64,
     /// The trace of the gradient's covariance, Λ/K.
     pub gradient_variance: f64,
+    /// For a table, the mean variance of its advantages, which does not vanish as the policy becomes deterministic.
+    #[serde(default)]
+    pub advantage_variance: Option<f64>,
     /// The χ² shift from the data to the policy.
     pub chi_square: f64,
     /// A bound on the distance from the optimum, where one holds.
@@ -71,8 +79,11 @@ pub(crate) struct Lesson {
     pub diagnostics: Diagnostics,
     /// Why a run with no budget could stop now.
     pub settled: Option<Stop>,
-    /// Why the policy cannot be trusted to meet the limits.
+    /// Which limit the policy breaks, by the learner's own estimate.
     pub breach: Option<String>,
     /// The occupancy of the policy that would be written.
     pub occupancy: Vec<f64>,
+    /// The noise of the total behind each limit.
+    #[serde(default)]
+    pub noises: Vec<Noise>,
 }

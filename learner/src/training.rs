@@ -1,16 +1,23 @@
 //! The training loop's core: it asks for a round of episodes, learns from them, and says when to stop.
 
+use crate::assessment::{Report, Seen, Totals};
 use crate::experience::replay::{Episode, Replay};
 use crate::network::NetworkLearner;
+use crate::objective::LONGEST_EPISODE;
 use crate::problem::{Estimator, Problem};
 use crate::progress::{Clock, Diagnostics, Lesson, Stop};
+use crate::rounds::Lengths;
+use crate::stop::ending::{Ending, Situation, Verdict};
 use crate::stored::sections::{self, Archive};
 use crate::tabular::{exact::check_size, learner::TableLearner};
+use crate::utility::Utility;
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::Policy;
 use fitgrad_common::work::Order;
 use fitgrad_common::{Error, Result, fail, refuse};
-use serde::{Deserialize, Serialize};
+
+/// The totals of a large round are those of its last episodes with about this many steps.
+const NEWEST_STEPS: usize = 20_000;
 
 /// The episodes to collect before the next update.
 pub struct Round {
@@ -35,18 +42,13 @@ enum Learner {
 pub struct Training {
     clock: Clock,
     learner: Learner,
+    /// A network's episodes. A table keeps counts instead.
+    replay: Replay,
     lesson: Lesson,
     lengths: Lengths,
-}
-
-/// How long episodes have been.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct Lengths {
-    /// The recent mean.
-    mean: f64,
-    /// The greatest mean of a recent round.
-    peak: f64,
-    longest: u32,
+    seen: Seen,
+    newest: Totals,
+    ending: Ending,
 }
 
 impl Training {
@@ -54,11 +56,20 @@ impl Training {
     pub fn new(problem: &Problem) -> Result<Self> {
         let learner = if problem.is_tabular() {
             check_size(problem.cells.layout.pairs(), problem.objective)?;
-            Learner::Table(Box::new(TableLearner::new(problem)))
+            Learner::Table(Box::new(TableLearner::new(problem)?))
         } else {
             Learner::Network(Box::new(NetworkLearner::new(problem)?))
         };
-        Ok(Self { clock: Clock::default(), learner, lesson: Lesson::default(), lengths: Lengths::default() })
+        Ok(Self {
+            clock: Clock::default(),
+            learner,
+            replay: Replay::default(),
+            lesson: Lesson::default(),
+            lengths: Lengths::default(),
+            seen: Seen::default(),
+            newest: Totals::default(),
+            ending: Ending::default(),
+        })
     }
 
     /// Saves or restores everything but the replay.
@@ -66,21 +77,29 @@ impl Training {
         archive.section(sections::CLOCK, &mut self.clock)?;
         archive.section(sections::LENGTHS, &mut self.lengths)?;
         archive.section(sections::FINDINGS, &mut self.lesson)?;
+        archive.section(sections::SEEN, &mut self.seen)?;
+        archive.section(sections::NEWEST, &mut self.newest)?;
+        archive.section(sections::ENDING, &mut self.ending)?;
         match &mut self.learner {
             Learner::Table(learner) => learner.archive(archive),
             Learner::Network(learner) => learner.archive(problem, self.clock, archive),
         }
     }
 
-    /// The episodes that it keeps. A table keeps counts instead.
-    pub(crate) fn replay(&self) -> Option<&Replay> {
-        if let Learner::Network(learner) = &self.learner { Some(&learner.replay) } else { None }
+    pub(crate) fn replay(&self) -> &Replay {
+        &self.replay
     }
 
-    /// Fills the replay from a checkpoint, whose episodes come after `forgotten` others.
-    pub(crate) fn restore_replay(&mut self, problem: &Problem, forgotten: u64, episodes: Vec<Episode>) {
-        if let Learner::Network(learner) = &mut self.learner {
-            learner.restore_replay(problem, forgotten, episodes);
+    /// Fills the replay from a checkpoint, whose episodes come after `forgotten` others, and takes up the budget as it is now.
+    pub(crate) fn resume(&mut self, problem: &Problem, forgotten: u64, episodes: Vec<Episode>) {
+        if let Learner::Network(_) = self.learner {
+            self.replay = NetworkLearner::replay_of(problem, forgotten, episodes);
+        }
+        if self.ending.reopen(problem.settings.budget, self.clock) {
+            self.lesson.settled = None;
+        }
+        if self.clock.updates > 0 && problem.settings.budget.reached(self.clock).is_none() {
+            self.assess_if_due(problem);
         }
     }
 
@@ -89,105 +108,173 @@ impl Training {
         if problem.settings.estimator != Estimator::Fitted {
             refuse!("only `--estimator fitted` can learn from a log; the others need episodes of their own policy");
         }
+        self.seen.observe(&problem.spec, episodes, 0);
+        let mut test = self.ending.test(self.situation(problem));
+        test.steps = f64::INFINITY;
         match &mut self.learner {
-            Learner::Table(learner) => self.lesson = learner.learn(problem, self.clock, episodes, false),
-            Learner::Network(learner) => learner.head_start(problem, episodes),
+            Learner::Table(learner) => self.lesson = learner.learn(problem, self.clock, episodes, &test, false),
+            Learner::Network(learner) => learner.head_start(problem, episodes, &mut self.replay),
         }
-        Ok(())
+        self.replay.trim(problem.settings.replay_bytes);
+        problem.goal.check()
     }
 
-    /// The next round, sized so that the budget is overshot by at most a tenth or one episode.
+    fn situation<'a>(&'a self, problem: &'a Problem) -> Situation<'a> {
+        Situation { problem, clock: self.clock, lesson: &self.lesson, seen: &self.seen, longest: self.lengths.longest }
+    }
+
+    /// Lets `work` change the ending, in sight of the rest.
+    fn with_ending<T>(&mut self, problem: &Problem, work: impl FnOnce(&mut Ending, Situation) -> T) -> T {
+        let mut ending = std::mem::take(&mut self.ending);
+        let result = work(&mut ending, self.situation(problem));
+        self.ending = ending;
+        result
+    }
+
+    /// The problem as the learner has it, with the budget that the assessment leaves.
+    fn for_learner(&self, problem: &Problem) -> Problem {
+        let mut problem = problem.clone();
+        problem.settings.budget = self.ending.for_training(problem.settings.budget);
+        problem
+    }
+
+    /// The next round, sized so that the budget is overshot by at most a tenth or a few episodes.
     pub fn round(&self, problem: &Problem) -> Round {
+        let (first, version) = (self.clock.episodes, self.clock.updates);
+        if let Some(assessment) = &self.ending.assessment {
+            let batch = assessment.batch(self.clock, self.lengths.longest);
+            let order = Order::new(first, batch.count, batch.cut);
+            return Round { version, policy: assessment.policy.clone(), order, length: batch.length };
+        }
+        let problem = &self.for_learner(problem);
         let wish = match &self.learner {
             Learner::Table(learner) => learner.wish(problem, self.clock),
             Learner::Network(learner) => learner.wish(problem, self.clock),
         };
-        let (budget, Lengths { mean, peak, longest }) = (problem.settings.budget, self.lengths);
-        let mut cut = problem.objective.cut(problem.spec.time_limit).min(wish.cut.unwrap_or(u32::MAX));
-        let length = if longest == 0 { f64::from(cut) } else { mean.min(f64::from(cut)) };
-        // Lengths can jump from one policy to the next, so the longest possible round is limited too.
-        let worst = f64::from(if longest == 0 || cut <= 1000 && longest * 20 > cut { cut } else { cut.min(4 * longest) });
-        let worst = if self.clock.episodes < 300 { worst } else { worst.min(8.0 * peak) };
-        let steps = wish.steps.max(problem.settings.round_steps) as f64;
-        let mut count = (steps / length).ceil().min(8.0 * steps / worst).max(wish.episodes as f64).min(f64::from(1 << 22));
-        if let Some(all) = budget.steps {
-            let (left, spare) = (all.saturating_sub(self.clock.steps) as f64, 0.1 * all as f64);
-            // A small remainder would give an estimator that has only that round a last step of noise.
-            let wanted = if problem.settings.estimator == Estimator::Fitted { left } else { left + 0.3 * spare };
-            count = count.min((wanted / length).ceil()).min((left + spare) / worst);
-            if wish.reserve > 0.0 {
-                // Even at their longest, the episodes must not use the budget up.
-                count = count.min(((left - wish.reserve * all as f64) / length).ceil()).min((left - 1.0) / worst);
-            }
-            // Without a limit of the environment's own, a single episode could outlast the budget.
-            cut = if problem.spec.time_limit.is_none() {
-                cut.min((left + spare).min(all as f64 / 4.0).max(100.0) as u32)
-            } else {
-                cut
-            };
-        }
-        let count = budget.episodes.map_or(count as u64, |all| {
-            all.saturating_sub(self.clock.episodes + (wish.reserve * all as f64).ceil() as u64).min(count as u64)
-        });
-        Round {
-            version: self.clock.updates,
-            policy: wish.policy,
-            order: Order { first: self.clock.episodes, count: count.max(1) as u32, cut, hold: wish.hold },
-            length,
-        }
+        let batch = self.lengths.batch(problem, self.clock, &wish);
+        let order = Order { first, count: batch.count, cut: batch.cut, hold: wish.hold };
+        Round { version, policy: wish.policy, order, length: batch.length }
     }
 
-    /// Learns from the episodes of the round that was asked for.
+    /// Learns from the episodes of the round that was asked for. After an error, everything is as it was before.
     pub fn learn(&mut self, problem: &Problem, episodes: &Episodes) -> Result<()> {
-        let (steps, count) = (episodes.step_count(), episodes.lengths.len());
-        self.clock = Clock {
-            steps: self.clock.steps + steps as u64,
-            episodes: self.clock.episodes + count as u64,
-            updates: self.clock.updates + 1,
-        };
-        let mean = steps as f64 / count as f64;
-        self.lengths = Lengths {
-            mean: if self.lengths.longest == 0 { mean } else { 0.5 * (mean + self.lengths.mean) },
-            peak: mean.max(0.93 * self.lengths.peak),
-            longest: episodes.lengths.iter().fold(self.lengths.longest, |a, &b| a.max(b)),
-        };
-        let last = self.budget_stop(problem).is_some();
-        self.lesson = match &mut self.learner {
-            Learner::Table(learner) => learner.learn(problem, self.clock, episodes, last),
-            Learner::Network(learner) => learner.learn(problem, self.clock, episodes),
-        };
-        if self.lesson.diagnostics.utility.is_nan() {
-            fail!("the utility is NaN after {} steps", self.clock.steps);
-        }
-        let longest = crate::objective::LONGEST_EPISODE;
-        if problem.objective.total().is_infinite()
-            && problem.spec.time_limit.is_none()
-            && self.lengths.longest == longest
-            && self.clock.updates == 1
-        {
-            refuse!(
-                "with --discount 1 episodes must end, and one was still going after {longest} steps; pass --horizon, or a discount under 1"
-            );
+        // An update only adds to the replay, so that needs no copy.
+        let replay = std::mem::take(&mut self.replay);
+        let (before, kept) = (self.clone(), replay.numbers().end);
+        self.replay = replay;
+        let result = self.update(problem, episodes);
+        match problem.goal.check().and(result) {
+            Ok(()) => self.replay.trim(problem.settings.replay_bytes),
+            Err(error) => {
+                self.replay.withdraw(kept);
+                *self = Self { replay: std::mem::take(&mut self.replay), ..before };
+                return Err(error);
+            }
         }
         Ok(())
     }
 
-    fn budget_stop(&self, problem: &Problem) -> Option<Stop> {
-        let budget = problem.settings.budget;
-        let steps = budget.steps.filter(|&all| self.clock.steps >= all).map(|_| Stop::Steps);
-        steps.or(budget.episodes.filter(|&all| self.clock.episodes >= all).map(|_| Stop::Episodes))
+    fn update(&mut self, problem: &Problem, episodes: &Episodes) -> Result<()> {
+        let cut = self.round(problem).order.cut;
+        self.clock = Clock {
+            steps: self.clock.steps + episodes.step_count() as u64,
+            episodes: self.clock.episodes + episodes.lengths.len() as u64,
+            updates: self.clock.updates + 1,
+        };
+        self.lengths.observe(episodes);
+        if problem.objective.total().is_infinite()
+            && problem.spec.time_limit.is_none()
+            && self.lengths.longest == LONGEST_EPISODE
+            && self.clock.updates == 1
+        {
+            refuse!(
+                "with --discount 1 episodes must end, and one was still going after {LONGEST_EPISODE} steps; pass --horizon, or a discount under 1"
+            );
+        }
+        self.seen.observe(&problem.spec, episodes, cut);
+        if let Some(assessment) = &mut self.ending.assessment {
+            assessment.tally.add(problem, episodes, cut, &self.seen);
+            self.newest = assessment.tally.totals.clone();
+            match &mut self.learner {
+                Learner::Table(learner) => learner.absorb(episodes),
+                Learner::Network(learner) => learner.absorb(problem, self.clock, &assessment.policy, episodes, &mut self.replay),
+            }
+            self.conclude(problem);
+        } else {
+            self.newest = Totals::default();
+            self.newest.add(episodes, problem.spec.signals.len(), NEWEST_STEPS);
+            self.train(problem, episodes)?;
+        }
+        self.assess_if_due(problem);
+        Ok(())
+    }
+
+    fn train(&mut self, problem: &Problem, episodes: &Episodes) -> Result<()> {
+        let (own, test) = (self.for_learner(problem), self.ending.test(self.situation(problem)));
+        let is_last = own.settings.budget.reached(self.clock).is_some();
+        self.lesson = match &mut self.learner {
+            Learner::Table(learner) => learner.learn(&own, self.clock, episodes, &test, is_last),
+            Learner::Network(learner) => learner.learn(&own, self.clock, episodes, &test, &mut self.replay),
+        };
+        if self.lesson.diagnostics.utility.is_nan() {
+            fail!("the utility is NaN after {} steps: it is not defined there, or a solve did not converge", self.clock.steps);
+        }
+        self.with_ending(problem, Ending::observe);
+        Ok(())
+    }
+
+    fn assess_if_due(&mut self, problem: &Problem) {
+        if let Some(cause) = self.ending.cause(self.situation(problem)).filter(|_| self.ending.assessment.is_none()) {
+            let policy = self.policy(problem);
+            self.with_ending(problem, |ending, at| ending.begin(at, cause, policy));
+            // A budget of episodes may have none left.
+            if problem.settings.budget.reached(self.clock) == Some(Stop::Episodes) {
+                self.conclude(problem);
+            }
+        }
+    }
+
+    /// Acts on what the fresh episodes have shown so far.
+    fn conclude(&mut self, problem: &Problem) {
+        match self.with_ending(problem, Ending::decide) {
+            Verdict::Undecided | Verdict::Abandoned => return,
+            Verdict::Over => {}
+            Verdict::Retreat(test) => {
+                let (own, before) = (self.for_learner(problem), self.policy(problem));
+                let safer = match (self.report().cloned(), &mut self.learner) {
+                    (Some(report), Learner::Network(learner)) => learner.retreat(&own, self.clock, &test, &report, &self.replay),
+                    (_, Learner::Table(learner)) => learner.retreat(&own, self.clock, &test, &mut self.lesson),
+                    _ => None,
+                };
+                if let Some(policy) = safer.filter(|policy| *policy != before) {
+                    self.with_ending(problem, |ending, at| ending.retreat(at, policy, &test));
+                    return self.conclude(problem);
+                }
+            }
+        }
+        let suboptimality_estimate = self.ending.suboptimality_estimate(self.situation(problem));
+        let Some(report) = self.report().cloned() else { return };
+        // The totals that are shown from here on are those of the fresh episodes.
+        for (limit, total) in problem.goal.limits.iter().zip(&report.limits).filter(|(limit, _)| !limit.per_episode) {
+            self.lesson.occupancy.get_mut(limit.place).into_iter().for_each(|own| *own = total.estimate);
+        }
+        let found = &mut self.lesson.diagnostics;
+        found.suboptimality_estimate = suboptimality_estimate;
+        if !report.utility.estimate.is_nan() {
+            (found.utility, found.std_error) = (report.utility.estimate, report.utility.std_error);
+        }
+        if let Learner::Table(learner) = &mut self.learner {
+            let bound = found.suboptimality_bound.into_iter().chain(learner.final_bound(problem)).reduce(f64::min);
+            found.suboptimality_bound = bound.filter(|_| report.breach.is_none());
+        }
     }
 
     /// Why the run should stop now, if it should.
     pub fn stop(&self, problem: &Problem) -> Option<Stop> {
-        let (budget, found) = (problem.settings.budget, &self.lesson.diagnostics);
-        let gap = found.suboptimality_bound.or(found.suboptimality_estimate.filter(|_| self.lesson.settled.is_some()));
-        if gap.zip(budget.tolerance).is_some_and(|(gap, tolerance)| gap < tolerance) && self.lesson.breach.is_none() {
-            return Some(Stop::Tolerance);
+        match &self.ending.assessment {
+            Some(assessment) => assessment.report.as_ref().map(|_| assessment.cause),
+            None => problem.settings.budget.reached(self.clock),
         }
-        // A tolerance is waited for only where a bound can come to meet it.
-        let waiting = budget.tolerance.is_some() && found.suboptimality_bound.is_some() && self.lesson.breach.is_none();
-        self.budget_stop(problem).or(self.lesson.settled.filter(|_| budget.spent(0, 0).is_none() && !waiting))
     }
 
     /// How far the run has come.
@@ -200,6 +287,21 @@ impl Training {
         &self.lesson.diagnostics
     }
 
+    /// The totals of the newest episodes, whichever policy made them.
+    pub fn newest(&self) -> &Totals {
+        &self.newest
+    }
+
+    /// What fresh episodes showed of [`Training::policy`], once the run is over.
+    pub fn report(&self) -> Option<&Report> {
+        self.ending.assessment.as_ref()?.report.as_ref()
+    }
+
+    /// Whether the policy is a safer one, taken after the first had failed the test of its limits.
+    pub fn has_retreated(&self) -> bool {
+        self.ending.assessment.as_ref().is_some_and(|assessment| assessment.is_retreat)
+    }
+
     /// The estimated occupancy of [`Training::policy`]. It is empty before the first update.
     pub fn occupancy(&self) -> &[f64] {
         &self.lesson.occupancy
@@ -207,14 +309,16 @@ impl Training {
 
     /// The policy to write. It carries no exploration bonus.
     pub fn policy(&self, problem: &Problem) -> Policy {
-        match &self.learner {
-            Learner::Table(learner) => Policy::Tabular(learner.policy.clone()),
-            Learner::Network(learner) => learner.written(problem),
+        match (&self.ending.assessment, &self.learner) {
+            (Some(assessment), _) => assessment.policy.clone(),
+            (None, Learner::Table(learner)) => Policy::Tabular(learner.policy.clone()),
+            (None, Learner::Network(learner)) => learner.written(problem),
         }
     }
 
-    /// Fails if the policy does not meet the goal's limits.
+    /// Fails unless the policy was shown to keep the goal's limits. A run that had no assessment has only its own estimate.
     pub fn check_limits(&self) -> Result<()> {
-        self.lesson.breach.clone().map_or(Ok(()), |breach| Err(Error::Failure(breach)))
+        let breach = self.report().map_or(&self.lesson.breach, |report| &report.breach);
+        breach.clone().map_or(Ok(()), |breach| Err(Error::Failure(breach)))
     }
 }

@@ -1,7 +1,10 @@
 //! The gauges of a gradient. Every estimator and function class reports these same quantities.
 
 use crate::learning::Learning;
-use fitgrad_numerics::vector::mean_and_error;
+use crate::problem::Problem;
+use crate::progress::Diagnostics;
+use fitgrad_common::episodes::Episodes;
+use fitgrad_numerics::vector::{dot, mean_and_error};
 
 /// What is known of the gradient that moves θ.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -14,6 +17,12 @@ pub(crate) struct Gauges {
     pub chi_square: f64,
 }
 
+impl From<Gauges> for Diagnostics {
+    fn from(Gauges { norm, variance, chi_square }: Gauges) -> Self {
+        Self { gradient_norm: norm, gradient_variance: variance, chi_square, ..Self::default() }
+    }
+}
+
 /// χ² = N Σω² / (Σω)² - 1 over N steps, which are given in groups of `(count, ω)`.
 pub(crate) fn chi_square(groups: impl IntoIterator<Item = (f64, f64)>) -> f64 {
     let mut sums = [0.0; 3];
@@ -21,6 +30,25 @@ pub(crate) fn chi_square(groups: impl IntoIterator<Item = (f64, f64)>) -> f64 {
         sums = [sums[0] + count, sums[1] + count * weight, sums[2] + count * weight * weight];
     }
     sums[0] * sums[2] / (sums[1] * sums[1]) - 1.0
+}
+
+/// The weights γᵗ of a policy's own episodes, which are their ω.
+pub(crate) struct Discounting {
+    /// That of each step, up to the longest episode's last.
+    pub powers: Vec<f64>,
+    /// Their mean over all steps.
+    pub mean: f64,
+    pub chi_square: f64,
+}
+
+pub(crate) fn discounting(problem: &Problem, episodes: &Episodes) -> Discounting {
+    let longest = episodes.lengths.iter().max().map_or(0, |&length| length as usize);
+    let powers: Vec<f64> = problem.objective.weights().take(longest).collect();
+    let mut counts = vec![0.0; longest];
+    episodes.lengths.iter().for_each(|&length| counts[length as usize - 1] += 1.0);
+    (1..longest).rev().for_each(|step| counts[step - 1] += counts[step]);
+    let shift = chi_square(counts.iter().copied().zip(powers.iter().copied()));
+    Discounting { mean: dot(&counts, &powers) / episodes.step_count() as f64, powers, chi_square: shift }
 }
 
 /// The share of ω in the weights of a step, given its χ². The rest is uniform, so the blend has share² × χ².

@@ -6,6 +6,7 @@ use fitgrad_learner::estimate::literal::Regressor;
 use fitgrad_learner::utility::{Layout, Tangent, Utility};
 use numpy::ndarray::Array2;
 use numpy::{PyArray1, PyReadonlyArray1, PyReadonlyArray2, ToPyArray};
+use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
 use std::cell::Cell;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -13,26 +14,31 @@ use std::time::{Duration, Instant};
 
 /// The first exception of a command. It stops the command, and is raised when that returns.
 #[derive(Clone, Default)]
-pub(crate) struct Raised(Arc<Mutex<Option<PyErr>>>);
+pub(crate) struct Raised(Arc<Mutex<Option<(PyErr, Error)>>>);
 
 impl Raised {
-    fn slot(&self) -> MutexGuard<'_, Option<PyErr>> {
+    fn slot(&self) -> MutexGuard<'_, Option<(PyErr, Error)>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn take(&self) -> Option<PyErr> {
-        self.slot().take()
+        self.slot().take().map(|(raised, _)| raised)
+    }
+
+    /// Fails if something has been raised.
+    fn check(&self) -> Result<()> {
+        self.slot().as_ref().map_or(Ok(()), |(_, error)| Err(error.clone()))
     }
 
     /// Runs `call` with the GIL, unless something has been raised already.
     fn call<T>(&self, call: impl FnOnce(Python) -> PyResult<T>) -> Result<T> {
-        let stopped = || Error::Failure("Python raised an exception".into());
-        if self.slot().is_some() {
-            return Err(stopped());
-        }
-        Python::attach(|py| py.check_signals().and_then(|()| call(py))).map_err(|error| {
-            self.slot().get_or_insert(error);
-            stopped()
+        self.check()?;
+        Python::attach(|py| {
+            py.check_signals().and_then(|()| call(py)).map_err(|raised| {
+                let is_interrupt = raised.is_instance_of::<PyKeyboardInterrupt>(py);
+                let error = if is_interrupt { Error::Interrupted } else { Error::Failure(raised.to_string()) };
+                self.slot().get_or_insert((raised, error)).1.clone()
+            })
         })
     }
 
@@ -89,6 +95,10 @@ impl Utility for Custom {
         let mut shadow_reward = self.raised.call(call).unwrap_or_default();
         shadow_reward.resize(occupancy.len(), 0.0);
         Tangent::touching(&at, self.value(occupancy), shadow_reward)
+    }
+
+    fn check(&self) -> Result<()> {
+        self.raised.check()
     }
 }
 

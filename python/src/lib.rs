@@ -10,7 +10,7 @@ use fitgrad_common::Error;
 use fitgrad_common::files::frame::{Column, Frame};
 use numpy::PyReadonlyArray1;
 use policy::Policy;
-use pyo3::exceptions::{PyRuntimeError, PyValueError};
+use pyo3::exceptions::{PyKeyboardInterrupt, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use std::ffi::OsString;
 
@@ -18,6 +18,7 @@ fn exception(error: Error) -> PyErr {
     match error {
         Error::Input(text) => PyValueError::new_err(text),
         Error::Failure(text) => PyRuntimeError::new_err(text),
+        Error::Interrupted => PyKeyboardInterrupt::new_err(()),
     }
 }
 

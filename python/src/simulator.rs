@@ -2,7 +2,8 @@
 
 use fitgrad_actor::environments::{Simulator, View};
 use fitgrad_common::observations::Element;
-use fitgrad_common::spaces::{Actions, Axis, Part, Signal, VectorSpaces};
+use fitgrad_common::signals::Signal;
+use fitgrad_common::spaces::{Actions, Axis, Part, VectorSpaces};
 use fitgrad_common::work::Hosted;
 use fitgrad_common::{Error, Result};
 use numpy::{PyArray1, PyArrayDyn, PyArrayMethods};
@@ -98,7 +99,7 @@ impl Simulator for Made {
             _ => Actions::Box(self.actions.iter().map(bounds).collect()),
         };
         let names = std::iter::once("reward".to_owned()).chain(self.signals.iter().map(|signal| signal.0.to_string()));
-        let signals = names.map(|name| Signal { name, range: None }).collect();
+        let signals = names.map(|name| Signal::new(name, None)).collect();
         let part = |(name, shape, bytes): (String, Vec<usize>, usize)| {
             let element = match bytes {
                 1 => Element::Byte,

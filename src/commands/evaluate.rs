@@ -5,14 +5,15 @@ use super::solve::totals;
 use crate::config::numbers::Count;
 use crate::config::options::{EnvOptions, GoalOptions, LogOptions, Seed};
 use crate::context::{Context, Outcome};
+use crate::run::findings::add_report;
 use crate::setup::{open_policy, places_of_rows};
 use crate::terminal::{number, table};
 use clap::Args;
 use fitgrad_common::{Result, policy::Policy, work::Recipe};
+use fitgrad_learner::assessment::{Reading, Report, Seen, Tally};
 use fitgrad_learner::problem::Settings;
 use fitgrad_learner::tabular::{chain::Chain, exact};
 use fitgrad_learner::utility::Utility;
-use fitgrad_numerics::vector::mean_and_error;
 use serde::Deserialize;
 use serde_json::json;
 use std::path::PathBuf;
@@ -72,16 +73,25 @@ impl Evaluate {
                 ["exact totals".into(), listed],
             ]);
         }
-        rollouts.follow(policy, self.greedy);
-        let (mut returns, mut steps) = (Vec::new(), 0);
-        for batch in batches(&mut rollouts, self.episodes.0, problem.objective.cut(problem.spec.time_limit), &context) {
+        let cut = problem.objective.cut(problem.spec.time_limit);
+        let (mut tally, mut seen, mut steps) = (Tally::new(&problem, cut), Seen::default(), 0);
+        rollouts.follow(policy.clone(), self.greedy);
+        for batch in batches(&mut rollouts, self.episodes.0, cut, &context) {
             let batch = batch?;
-            returns.extend(batch.returns());
+            seen.observe(&problem.spec, &batch, cut);
+            tally.add(&problem, &batch, cut, &seen);
             steps += batch.step_count();
         }
-        let (mean, error) = mean_and_error(&returns);
-        (result["mean_return"], result["std_error"], result["steps"]) = (json!(mean), json!(error), json!(steps));
-        rows.insert(0, ["mean return".into(), format!("{} ± {} over {} episodes", number(mean), number(error), self.episodes.0)]);
+        let acting = match policy {
+            Policy::Tabular(table) if self.greedy => Policy::Tabular(table.greedy()),
+            policy => policy,
+        };
+        let report = Report::new(&Reading::new(&problem, &acting, &tally, &seen));
+        problem.goal.check()?;
+        rows.splice(0..0, add_report(&problem, &report, &mut result));
+        let returns = report.totals.of(0);
+        (result["mean_return"], result["std_error"], result["steps"]) =
+            (json!(returns.mean()), json!(returns.std_error()), json!(steps));
         Ok(Outcome { json: result, text: table(&rows) })
     }
 }

@@ -2,10 +2,12 @@
 
 mod actor;
 mod collect;
+mod conclusion;
 mod credentials;
 mod estimate;
 mod evaluate;
 mod export;
+mod idle;
 mod offline;
 mod online;
 mod solve;

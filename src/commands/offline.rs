@@ -1,18 +1,19 @@
 //! `fitgrad train --data`, without an environment.
 
 use super::estimate::match_to_log;
+use super::idle::refuse_idle;
 use super::train::{Estimator, Shape, Train};
 use crate::context::{Context, Outcome};
 use crate::run::{
     folder::Folder,
-    journal::{Journal, Seconds},
+    journal::{self, Journal, Seconds},
     picture::Picture,
     settings::Recorded,
 };
 use crate::terminal::{number, table};
 use fitgrad_common::{Result, fail, log::Reading, refuse, spaces::Spaces};
 use fitgrad_learner::offline;
-use fitgrad_learner::progress::{Clock, Diagnostics};
+use fitgrad_learner::progress::Clock;
 use serde_json::json;
 use std::time::Instant;
 
@@ -32,6 +33,9 @@ pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Res
     let (spec, episodes, settings) = (log.spec(spaces.clone()), log.episodes(&spaces)?, options.settings(shape, &spaces)?);
     drop(log);
     let problem = options.goal.problem(spec, settings, &options.log, &context)?;
+    if !options.resume {
+        refuse_idle(&options, &problem)?;
+    }
     let (folder, recorded) = (Folder::open(&options)?, Recorded::new(&options, &problem)?);
     if folder.has_checkpoint() {
         refuse!("{} holds a run in an environment; choose another --out", folder.path.display());
@@ -40,16 +44,12 @@ pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Res
 
     folder.write("run.toml", &recorded.text)?;
     let clock = Clock { steps: episodes.step_count() as u64, episodes: episodes.lengths.len() as u64, updates: 1 };
-    let diagnostics = Diagnostics {
-        utility: found.utility.0,
-        std_error: found.utility.1,
-        gradient_norm: f64::NAN,
-        gradient_variance: f64::NAN,
-        chi_square: f64::NAN,
-        ..Diagnostics::default()
-    };
     let seconds = started.elapsed().as_secs_f64();
-    Journal::open(&folder.path, 0)?.record(clock, Seconds { of_run: seconds, of_update: seconds }, &diagnostics, None)?;
+    Journal::open(&folder.path, 0)?.record(&journal::line(
+        clock,
+        Seconds { of_run: seconds, of_update: seconds },
+        &found.diagnostics,
+    ))?;
     let interval = |(estimate, error): (f64, f64)| json!({ "estimate": estimate, "std_error": error, "lower": estimate - 1.96 * error, "upper": estimate + 1.96 * error });
     let readable = |(estimate, error): (f64, f64)| {
         format!(

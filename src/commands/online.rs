@@ -1,42 +1,42 @@
 //! `fitgrad train --env` and `fitgrad learner`: the loop of collecting and learning.
 
-use super::solve::totals;
+use super::conclusion::conclude;
+use super::idle::refuse_idle;
 use super::train::{Shape, Train};
 use crate::context::{Context, Outcome};
 use crate::run::{
     children::Children,
     folder::Folder,
-    journal::{Journal, Seconds},
+    journal::{self, Journal, Seconds},
     network::Network,
-    picture::Picture,
     settings::Recorded,
-    truth::Truth,
+    truth::{Exact, Truth},
 };
-use crate::terminal::{Progress, number, table};
+use crate::terminal::{Progress, brief, printable};
 use fitgrad_actor::rollout::Rollouts;
 use fitgrad_common::episodes::Episodes;
-use fitgrad_common::{Result, log::Reading};
+use fitgrad_common::{Error, Result, log::Reading};
 use fitgrad_learner::cluster::{fleet::Fleet, metrics};
 use fitgrad_learner::problem::Problem;
 use fitgrad_learner::progress::Stop;
 use fitgrad_learner::stored::{Checkpoint, Store};
 use fitgrad_learner::training::Training;
-use serde_json::json;
+use fitgrad_learner::utility::Utility;
 use std::time::{Duration, Instant};
 
 /// A run under way.
-struct Run {
-    problem: Problem,
-    training: Training,
-    folder: Folder,
+pub(super) struct Run {
+    pub problem: Problem,
+    pub training: Training,
+    pub folder: Folder,
     store: Store,
     recorded: Recorded,
     truth: Option<Truth>,
     started: Instant,
     /// The steps and seconds of the checkpoint that it resumed from.
-    resumed: (u64, f64),
+    pub resumed: (u64, f64),
     /// The last round, for the picture of where a network goes.
-    last: Option<Episodes>,
+    pub last: Option<Episodes>,
 }
 
 pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Result<Outcome> {
@@ -46,6 +46,9 @@ pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Res
     let spec = Rollouts::new(&recipe, 0, context.host)?.spec().clone();
     let settings = options.settings(shape, &spec.spaces)?;
     let problem = options.goal.problem(spec.clone(), settings, &options.log, &context)?;
+    if !options.out.as_ref().is_some_and(|out| options.resume && out.join("run.toml").exists()) {
+        refuse_idle(&options, &problem)?;
+    }
     let (mut training, recorded) = (Training::new(&problem)?, Recorded::new(&options, &problem)?);
     let logged = options.log.data.is_some().then(|| logged_episodes(&options, &problem, &mut context)).transpose()?;
     let (truth, network) = (Truth::new(&recipe, &problem)?, Network::bind(&options.running)?);
@@ -68,10 +71,13 @@ pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Res
     let actors = options.running.actors.filter(|_| run.training.stop(&run.problem).is_none());
     let mut children = Children::spawn(actors.map_or(0, |count| count.0 as u32), &door.path, &context)?;
 
-    let stopped = run.train(&mut fleet, &mut children, options.running.checkpoint_every.0, &context);
+    let stopped = match run.train(&mut fleet, &mut children, options.running.checkpoint_every.0, &context) {
+        Err(Error::Interrupted) => Ok(Stop::Interrupted),
+        stopped => stopped,
+    };
     // Whatever ended the run, what it learned is kept.
     let saved = run.save();
-    let outcome = run.conclude(*stopped.as_ref().unwrap_or(&Stop::Interrupted));
+    let outcome = conclude(&run, &stopped);
     // After an interruption or a failure, actors elsewhere wait for the resume.
     if stopped.as_ref().is_ok_and(|stop| *stop != Stop::Interrupted) {
         door.close()?;
@@ -96,7 +102,7 @@ fn logged_episodes(options: &Train, problem: &Problem, context: &mut Context) ->
 }
 
 impl Run {
-    fn seconds(&self) -> f64 {
+    pub(super) fn seconds(&self) -> f64 {
         self.resumed.1 + self.started.elapsed().as_secs_f64()
     }
 
@@ -112,7 +118,7 @@ impl Run {
     fn train(&mut self, fleet: &mut Fleet, children: &mut Children, checkpoint_every: f64, context: &Context) -> Result<Stop> {
         let (budget, mut journal) =
             (self.problem.settings.budget, Journal::open(&self.folder.path, self.training.clock().updates)?);
-        let (progress, mut saved) = (Progress::new(budget.spent(0, 0).is_some(), 0.0), Instant::now());
+        let (progress, mut saved) = (Progress::new(budget.is_set(), 0.0), Instant::now());
         if self.resumed.0 > 0 {
             self.publish(None);
         }
@@ -128,75 +134,51 @@ impl Run {
             let took = updating.elapsed();
             self.last = Some(episodes).filter(|_| !self.problem.is_tabular());
 
-            let (exact, clock, found) = (self.publish(Some(took)), self.training.clock(), self.training.diagnostics());
-            journal.record(clock, Seconds { of_run: self.seconds(), of_update: took.as_secs_f64() }, found, exact)?;
-            progress.show(budget.spent(clock.steps, clock.episodes).unwrap_or(0.0), || {
-                let gap = match (found.suboptimality_bound, found.suboptimality_estimate) {
-                    (Some(bound), _) => format!("≤ {}", number(bound)),
-                    (_, estimate) => estimate.map_or("unknown".into(), |estimate| format!("≈ {}", number(estimate))),
-                };
-                format!(
-                    "{} steps  utility {}  gradient variance {}  suboptimality {gap}",
-                    clock.steps,
-                    number(found.utility),
-                    number(found.gradient_variance)
-                )
-            });
+            let (exact, clock) = (self.publish(Some(took)), self.training.clock());
+            let seconds = Seconds { of_run: self.seconds(), of_update: took.as_secs_f64() };
+            journal.record(&journal::line_of(&self.problem, &self.training, seconds, exact.as_ref()))?;
+            progress.show(budget.spent(clock.steps, clock.episodes).unwrap_or(0.0), || self.status());
             if saved.elapsed().as_secs_f64() >= checkpoint_every {
                 journal.sync()?;
                 self.save()?;
                 saved = Instant::now();
             }
+            self.problem.goal.check()?;
             if (context.interrupted)() {
                 return Ok(self.training.stop(&self.problem).unwrap_or(Stop::Interrupted));
             }
         }
     }
 
-    /// Sets the metrics, and returns the exact utility and suboptimality where the model is known.
-    fn publish(&self, took: Option<Duration>) -> Option<(f64, Option<f64>)> {
-        let exact = self.truth.as_ref().and_then(|truth| truth.judge(&self.problem, self.training.policy(&self.problem)));
-        let exact = exact.map(|exact| (exact.utility, exact.suboptimality));
-        metrics::record(self.training.clock(), self.training.diagnostics(), exact.and_then(|exact| exact.1), took);
-        exact
+    /// What matters most of the last update, first. The bar shows as many of these as fit.
+    fn status(&self) -> String {
+        let (found, newest) = (self.training.diagnostics(), self.training.newest());
+        let mut parts = vec![
+            format!("{} steps", brief(self.training.clock().steps as f64)),
+            format!("return {}", brief(newest.of(0).mean())),
+            format!("length {}", brief(newest.length.mean())),
+        ];
+        let (layout, signals) = (&self.problem.cells.layout, &self.problem.spec.signals);
+        let is_limited = |signal: usize| self.problem.goal.limits.iter().any(|limit| limit.place == layout.signal(signal));
+        let mut others: Vec<usize> = (1..signals.len()).collect();
+        others.sort_by_key(|&signal| !is_limited(signal));
+        let total = |signal: usize| format!("{} {}", printable(&signals[signal].name), brief(newest.of(signal).mean()));
+        parts.extend(others.into_iter().map(total));
+        parts.push(format!("utility {}", brief(found.utility)));
+        parts.extend(found.suboptimality_bound.map(|bound| format!("suboptimality ≤ {}", brief(bound))));
+        parts.push(format!("gradient variance {}", brief(found.gradient_variance)));
+        parts.join("  ")
     }
 
-    /// Writes the policy and the report.
-    fn conclude(&self, stop: Stop) -> Result<Outcome> {
-        let (clock, found, policy) = (self.training.clock(), self.training.diagnostics(), self.training.policy(&self.problem));
-        let utility = if clock.updates > 0 { found.utility } else { f64::NAN };
-        let mut result = json!({
-            "steps": clock.steps, "episodes": clock.episodes, "updates": clock.updates, "seconds": self.seconds(), "stopped": stop,
-            "resumed_from_steps": self.resumed.0, "utility": { "estimate": utility, "std_error": found.std_error },
-            "suboptimality_bound": found.suboptimality_bound, "suboptimality_estimate": found.suboptimality_estimate,
-        });
-        let reason = result["stopped"].as_str().unwrap_or_default();
-        let mut rows = vec![
-            [
-                "stopped".into(),
-                format!(
-                    "{reason}, after {} steps, {} episodes, {} updates and {:.2} s",
-                    clock.steps,
-                    clock.episodes,
-                    clock.updates,
-                    self.seconds()
-                ),
-            ],
-            ["estimated utility".into(), format!("{} ± {}", number(utility), number(found.std_error))],
-        ];
-        rows.extend(found.suboptimality_bound.map(|bound| ["suboptimality bound".into(), number(bound)]));
-        rows.extend(found.suboptimality_estimate.map(|estimate| ["suboptimality estimate".into(), number(estimate)]));
-        if let Some(exact) = self.truth.as_ref().and_then(|truth| truth.judge(&self.problem, policy.clone())) {
-            let (totals, listed) = totals(&self.problem, &exact.occupancy);
-            result["exact"] = json!({ "utility": exact.utility, "optimum": exact.optimum, "suboptimality": exact.suboptimality, "totals": totals });
-            let optimum = exact.optimum.map_or(String::new(), |optimum| format!(" of an optimum of {}", number(optimum)));
-            rows.extend([["exact utility".into(), number(exact.utility) + &optimum], ["exact totals".into(), listed]]);
-        }
-        rows.extend(self.folder.conclude(
-            &policy,
-            &Picture::new(&self.problem, self.training.occupancy(), self.last.as_ref()),
-            &mut result,
-        )?);
-        Ok(Outcome { json: result, text: table(&rows) })
+    /// The exact values of the policy, where the model is known.
+    pub(super) fn exact(&self) -> Option<Exact> {
+        self.truth.as_ref().and_then(|truth| truth.judge(&self.problem, self.training.policy(&self.problem)))
+    }
+
+    /// Sets the metrics, and returns the exact values.
+    fn publish(&self, took: Option<Duration>) -> Option<Exact> {
+        let exact = self.exact();
+        metrics::record(&self.problem, &self.training, exact.as_ref().and_then(|exact| exact.suboptimality), took);
+        exact
     }
 }

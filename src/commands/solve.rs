@@ -4,7 +4,7 @@ use crate::config::options::{EnvOptions, GoalOptions, LogOptions};
 use crate::context::{Context, Outcome};
 use crate::terminal::{number, table};
 use clap::Args;
-use fitgrad_common::{Result, policy::Policy, refuse, work::Recipe};
+use fitgrad_common::{Result, fail, policy::Policy, refuse, work::Recipe};
 use fitgrad_learner::problem::{Problem, Settings};
 use fitgrad_learner::tabular::{chain::Chain, exact};
 use serde::Deserialize;
@@ -45,6 +45,10 @@ impl Solve {
         let problem = self.goal.problem(model.spec(), Settings::default(), &LogOptions::default(), context)?;
         let process = exact::known(model, problem.objective)?;
         let solution = exact::solve(&process, &problem.goal, EFFORT)?;
+        if !solution.is_optimal() {
+            let (least, most) = (number(solution.optimum), number(solution.optimum + solution.gap));
+            fail!("the search ran out of effort before it converged; the optimum is between {least} and {most}");
+        }
         self.out.iter().try_for_each(|path| Policy::Tabular(solution.policy.clone()).save_as(path))?;
         let (totals, listed) = totals(&problem, &Chain::new(&process, solution.policy).occupancy);
         let mut rows = vec![

@@ -1,7 +1,7 @@
 //! The options of `fitgrad train` and `fitgrad learner`.
 
 use super::{offline, online};
-use crate::config::numbers::{Amount, Count, Whole};
+use crate::config::numbers::{Amount, Count, Real, Whole};
 use crate::config::options::{EnvOptions, GoalOptions, LogOptions, RegressionOptions, Seed};
 use crate::context::{Context, Outcome};
 use crate::setup::open_policy;
@@ -87,7 +87,7 @@ pub(crate) struct Method {
     replay_size: Count,
     /// The fewest steps between updates; raise it to keep many actors busy from the start
     #[arg(long, value_name = "N", default_value = "1")]
-    round_steps: Whole<1, 20_000_000>,
+    pub round_steps: Whole<1, 20_000_000>,
     /// A number that shapes how a network learns; docs/settings.md lists them, and none should need changing
     #[arg(long, value_name = "NAME=VALUE")]
     #[serde(skip_serializing)]
@@ -113,6 +113,9 @@ pub(crate) struct Running {
     /// Stop when the suboptimality bound is under this
     #[arg(long, value_name = "E")]
     tolerance: Option<Amount>,
+    /// Stop once fresh episodes show that the policy's mean return is at least this
+    #[arg(long, value_name = "R", allow_negative_numbers = true)]
+    target_return: Option<Real>,
     /// The actor processes that train starts [default: one for each core but one, at most 8]
     #[arg(long, value_name = "N")]
     pub actors: Option<Whole<1, 1024>>,
@@ -230,6 +233,7 @@ impl Train {
                 steps: running.steps.map(|steps| steps.0),
                 episodes: running.episodes.map(|episodes| episodes.0),
                 tolerance: running.tolerance.map(|tolerance| tolerance.0),
+                target_return: running.target_return.map(|target| target.0),
             },
             learning,
             ..method.regressions(spaces, tabular)?

@@ -54,6 +54,24 @@ impl<'de> Deserialize<'de> for Amount {
     }
 }
 
+/// A finite number of either sign.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub(crate) struct Real(pub f64);
+
+impl FromStr for Real {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.parse().ok().filter(|number: &f64| number.is_finite()).map(Self).ok_or_else(|| "it must be a number".to_owned())
+    }
+}
+
+impl<'de> Deserialize<'de> for Real {
+    fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        parsed(source)
+    }
+}
+
 /// Reads a value as its flag would.
 pub(crate) fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: fmt::Display>>(source: D) -> Result<T, D::Error> {
     String::deserialize(source)?.parse().map_err(D::Error::custom)

@@ -58,6 +58,9 @@ pub(crate) struct GoalOptions {
     /// The most that a signal's expected discounted total may be
     #[arg(long, value_name = "SIGNAL=VALUE")]
     pub limit: Vec<String>,
+    /// The most that a signal's expected undiscounted total in an episode may be
+    #[arg(long, value_name = "SIGNAL=VALUE")]
+    pub episode_limit: Vec<String>,
     /// The signals of worst-case
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub signals: Vec<String>,

@@ -3,36 +3,56 @@
 use crate::plot::Chart;
 use serde_json::Value;
 
-pub(super) fn charts(records: &[Value]) -> String {
-    let points = |key: &str| {
-        records.iter().filter_map(|record| Some((record["steps"].as_f64()?, record[key].as_f64()?))).collect::<Vec<_>>()
+type Line = (String, Vec<(f64, f64)>);
+
+/// The line through the number at this `path` of keys in each record.
+fn line(records: &[Value], name: &str, path: &[&str]) -> Line {
+    let point = |record: &Value| Some((record["steps"].as_f64()?, path.iter().fold(record, |value, key| &value[key]).as_f64()?));
+    (name.to_owned(), records.iter().filter_map(point).collect())
+}
+
+fn chart(title: &str, logarithmic: bool, lines: Vec<Line>, band: Vec<(f64, f64, f64)>) -> String {
+    let is_empty = lines.iter().all(|line| line.1.is_empty());
+    if is_empty { String::new() } else { Chart { title, across: "steps", logarithmic: (true, logarithmic), lines, band }.svg() }
+}
+
+/// Each signal's total in an episode, and the discounted total of those that are limited so, with their limits.
+fn of_signals(records: &[Value]) -> String {
+    let names = |key: &str| records.last().and_then(|record| record[key].as_object()).into_iter().flat_map(|all| all.keys());
+    let mut charts = String::new();
+    let mut add = |title: String, label: &str, kind: &str, name: &str| {
+        let totals = line(records, label, &[&format!("{kind}_totals"), name]);
+        charts += &chart(&title, false, vec![totals, line(records, "limit", &[&format!("{kind}_limits"), name])], Vec::new());
     };
-    let line = |name: &str, key: &str| (name.to_owned(), points(key));
+    add("Return".into(), "newest episodes", "episode", "reward");
+    for name in names("episode_totals").filter(|name| *name != "reward") {
+        add(format!("{name} in an episode"), "newest episodes", "episode", name);
+    }
+    for name in names("discounted_limits") {
+        add(format!("Discounted {name}"), "estimate", "discounted", name);
+    }
+    charts
+}
+
+pub(super) fn charts(records: &[Value]) -> String {
+    let of = |name: &str, key: &str| line(records, name, &[key]);
     let band = |record: &Value| {
         let (utility, error) = (record["utility"].as_f64()?, record["std_error"].as_f64()?);
         Some((record["steps"].as_f64()?, utility - 1.96 * error, utility + 1.96 * error))
     };
-    let times = points("seconds");
-    let rates = times
-        .iter()
-        .zip(times.iter().skip(1))
-        .map(|(before, after)| (after.0, (after.0 - before.0) / (after.1 - before.1)))
-        .collect();
-    let chart =
-        |title, logarithmic, lines| Chart { title, across: "steps", logarithmic: (true, logarithmic), lines, band: Vec::new() };
-    let gaps = vec![
-        line("bound", "suboptimality_bound"),
-        line("estimate", "suboptimality_estimate"),
-        line("exact", "exact_suboptimality"),
-    ];
-    let charts = [
-        Chart {
-            band: records.iter().filter_map(band).collect(),
-            ..chart("Utility", false, vec![line("estimate, with its 95% band", "utility"), line("exact", "exact_utility")])
-        },
-        chart("Suboptimality", true, gaps),
-        chart("Gradient variance", true, vec![line("trace of the covariance", "gradient_variance")]),
-        chart("Throughput", true, vec![("steps a second".into(), rates)]),
-    ];
-    charts.iter().filter(|chart| chart.lines.iter().any(|line| !line.1.is_empty())).map(Chart::svg).collect()
+    let times = of("", "seconds").1;
+    let rates = times.windows(2).map(|pair| (pair[1].0, (pair[1].0 - pair[0].0) / (pair[1].1 - pair[0].1))).collect();
+    let utilities = vec![of("estimate, with its 95% band", "utility"), of("exact", "exact_utility")];
+    let gaps =
+        vec![of("bound", "suboptimality_bound"), of("estimate", "suboptimality_estimate"), of("exact", "exact_suboptimality")];
+    let variances = vec![of("trace of the covariance", "gradient_variance"), of("of an advantage", "advantage_variance")];
+    [
+        chart("Utility", false, utilities, records.iter().filter_map(band).collect()),
+        of_signals(records),
+        chart("Episode length", false, vec![of("newest episodes", "episode_length")], Vec::new()),
+        chart("Suboptimality", true, gaps, Vec::new()),
+        chart("Gradient variance", true, variances, Vec::new()),
+        chart("Throughput", true, vec![("steps a second".into(), rates)], Vec::new()),
+    ]
+    .concat()
 }

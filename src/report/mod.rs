@@ -30,12 +30,20 @@ fn table<const N: usize>(header: Option<[&str; N]>, rows: impl IntoIterator<Item
 fn summary(result: &Value) -> String {
     let fields = [
         ("stopped", "/stopped"),
+        ("error", "/error"),
+        ("reason", "/reason"),
         ("steps", "/steps"),
         ("episodes", "/episodes"),
         ("seconds", "/seconds"),
         ("utility of the logged behaviour", "/behaviour_utility"),
         ("estimated utility", "/utility/estimate"),
         ("its standard error", "/utility/std_error"),
+        ("its 95% interval, from", "/utility/lower"),
+        ("to", "/utility/upper"),
+        ("mean return", "/return/mean"),
+        ("its standard error", "/return/std_error"),
+        ("fresh episodes", "/return/episodes"),
+        ("their mean length", "/episode_length"),
         ("suboptimality bound", "/suboptimality_bound"),
         ("suboptimality estimate", "/suboptimality_estimate"),
         ("exact utility", "/exact/utility"),
@@ -44,7 +52,16 @@ fn summary(result: &Value) -> String {
     let shown = |value: &Value| {
         value.as_str().map(String::from).or(value.as_u64().map(|count| count.to_string())).or(value.as_f64().map(number))
     };
-    table(None, fields.into_iter().filter_map(|(name, pointer)| Some([name.to_owned(), shown(result.pointer(pointer)?)?])))
+    let rows = fields.into_iter().filter_map(|(name, pointer)| Some([name.to_owned(), shown(result.pointer(pointer)?)?]));
+    let totals = result["episode_totals"].as_object().into_iter().flatten().filter(|(name, _)| *name != "reward");
+    let totals = totals.filter_map(|(name, total)| Some([format!("{name} in an episode"), shown(&total["mean"])?]));
+    let limits = result["limits"].as_array().into_iter().flatten().filter_map(|limit| {
+        let kind = if limit["per_episode"] == true { "episode limit" } else { "limit" };
+        let verdict = if limit["kept"] == true { "kept" } else { "not shown to be kept" };
+        let name = format!("{kind} {}={}", limit["signal"].as_str()?, limit["limit"]);
+        Some([name, format!("{verdict}: {}, and at most {}", shown(&limit["estimate"])?, shown(&limit["upper"])?)])
+    });
+    table(None, rows.chain(totals).chain(limits))
 }
 
 /// Writes the report of the run in `folder`, which may still be going.

@@ -1,10 +1,14 @@
 //! `progress.jsonl` and the TensorBoard events, a record for each update.
 
+use super::findings::by_signal;
 use super::tensorboard;
+use super::truth::Exact;
 use fitgrad_common::Result;
 use fitgrad_common::error::Context;
 use fitgrad_common::files::atomic;
+use fitgrad_learner::problem::Problem;
 use fitgrad_learner::progress::{Clock, Diagnostics};
+use fitgrad_learner::training::Training;
 use serde_json::{Value, json};
 use std::fs::{self, File};
 use std::io::Write;
@@ -31,6 +35,32 @@ pub(crate) fn read(folder: &Path) -> Vec<Value> {
     bytes.split(|&byte| byte == b'\n').map_while(|line| serde_json::from_slice(line).ok()).collect()
 }
 
+/// What every record has.
+pub(crate) fn line(clock: Clock, seconds: Seconds, found: &Diagnostics) -> Value {
+    let mut record = json!(found);
+    (record["steps"], record["episodes"], record["updates"]) = (clock.steps.into(), clock.episodes.into(), clock.updates.into());
+    (record["seconds"], record["update_seconds"]) = (seconds.of_run.into(), seconds.of_update.into());
+    record
+}
+
+/// The record of an update in an environment, with the `exact` values where they are known.
+pub(crate) fn line_of(problem: &Problem, training: &Training, seconds: Seconds, exact: Option<&Exact>) -> Value {
+    let (mut record, newest) = (line(training.clock(), seconds, training.diagnostics()), training.newest());
+    (record["return"], record["episode_length"]) = (newest.of(0).mean().into(), newest.length.mean().into());
+    record["episode_totals"] = by_signal(problem, |signal| newest.of(signal).mean().into());
+    record["discounted_totals"] =
+        by_signal(problem, |signal| json!(training.occupancy().get(problem.cells.layout.signal(signal))));
+    for limit in &problem.goal.limits {
+        let name = &problem.spec.signals[limit.place - problem.cells.layout.pairs()].name;
+        let shown = &mut record[if limit.per_episode { "episode_limits" } else { "discounted_limits" }][name];
+        *shown = limit.value.min(shown.as_f64().unwrap_or(limit.value)).into();
+    }
+    if let Some(exact) = exact {
+        (record["exact_utility"], record["exact_suboptimality"]) = (exact.utility.into(), exact.suboptimality.into());
+    }
+    record
+}
+
 impl Journal {
     /// Opens the records for appending. Those after update number `updates` will be made again, and are dropped.
     pub(crate) fn open(folder: &Path, updates: u64) -> Result<Self> {
@@ -50,24 +80,10 @@ impl Journal {
         })
     }
 
-    /// Appends an update, with the `exact` utility and suboptimality where they are known.
-    pub(crate) fn record(
-        &mut self,
-        clock: Clock,
-        seconds: Seconds,
-        found: &Diagnostics,
-        exact: Option<(f64, Option<f64>)>,
-    ) -> Result<()> {
-        let mut record = json!(found);
-        (record["steps"], record["episodes"], record["updates"]) =
-            (clock.steps.into(), clock.episodes.into(), clock.updates.into());
-        record["seconds"] = seconds.of_run.into();
-        record["update_seconds"] = seconds.of_update.into();
-        if let Some((utility, suboptimality)) = exact {
-            (record["exact_utility"], record["exact_suboptimality"]) = (utility.into(), suboptimality.into());
-        }
+    /// Appends the record of an update.
+    pub(crate) fn record(&mut self, record: &Value) -> Result<()> {
         self.progress.write_all(format!("{record}\n").as_bytes()).or_fail(format_args!("cannot write {PROGRESS}"))?;
-        self.events.write_all(&tensorboard::scalars(&record)).or_fail(format_args!("cannot write {EVENTS}"))
+        self.events.write_all(&tensorboard::scalars(record)).or_fail(format_args!("cannot write {EVENTS}"))
     }
 
     /// Makes sure that the records on the disk reach as far as the checkpoint that follows.

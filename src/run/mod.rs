@@ -1,6 +1,7 @@
 //! What surrounds a training run: its folder, records, addresses and processes.
 
 pub(crate) mod children;
+pub(crate) mod findings;
 pub(crate) mod folder;
 pub(crate) mod journal;
 pub(crate) mod network;

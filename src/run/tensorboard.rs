@@ -43,8 +43,11 @@ pub(super) fn header() -> Vec<u8> {
 
 /// The record of one line of `progress.jsonl`.
 pub(super) fn scalars(line: &serde_json::Value) -> Vec<u8> {
-    let numbers = line.as_object().into_iter().flatten().filter(|(name, _)| *name != "steps");
-    let values =
-        numbers.filter_map(|(name, value)| Some(Scalar { tag: name.clone(), value: Some(value.as_f64()? as f32) })).collect();
+    let mut values = Vec::new();
+    for (name, value) in line.as_object().into_iter().flatten().filter(|(name, _)| *name != "steps") {
+        let inner = value.as_object().into_iter().flatten().map(|(signal, value)| (format!("{name}/{signal}"), value));
+        let numbers = inner.chain([(name.clone(), value)]);
+        values.extend(numbers.filter_map(|(tag, value)| Some(Scalar { tag, value: Some(value.as_f64()? as f32) })));
+    }
     record(Event { step: line["steps"].as_i64().unwrap_or(0), summary: Some(Summary { values }), ..Event::default() })
 }

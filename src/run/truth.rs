@@ -22,15 +22,18 @@ pub(crate) struct Exact {
 }
 
 impl Truth {
-    /// Solves the model, if the environment is one. Limits that it cannot meet leave the optimum unknown.
+    /// Solves the model, if the environment is one. Limits that it cannot meet, or a search that does not converge,
+    /// leave the optimum unknown.
     pub(crate) fn new(recipe: &Recipe, problem: &Problem) -> Result<Option<Self>> {
         let Recipe::Model(model) = recipe else { return Ok(None) };
         let process = exact::known(model.clone(), problem.objective)?;
-        let optimum = match exact::solve(&process, &problem.goal, EFFORT) {
-            Err(error @ Error::Input(_)) => return Err(error),
-            // A search that ran out of effort gives the ceiling that duality proves.
-            solution => solution.ok().map(|found| found.optimum + if found.converged { 0.0 } else { found.gap }),
+        let is_solvable = problem.goal.limits.iter().all(|limit| !limit.per_episode);
+        let optimum = match is_solvable.then(|| exact::solve(&process, &problem.goal, EFFORT)) {
+            Some(Err(error @ Error::Input(_))) => return Err(error),
+            Some(Ok(found)) if found.is_optimal() => Some(found.optimum),
+            _ => None,
         };
+        problem.goal.check()?;
         Ok(Some(Self { process, optimum }))
     }
 
@@ -38,7 +41,7 @@ impl Truth {
         let Policy::Tabular(policy) = policy else { return None };
         let occupancy = Chain::new(&self.process, policy).occupancy;
         let utility = problem.goal.value(&occupancy);
-        Some(Exact {
+        problem.goal.check().is_ok().then(|| Exact {
             utility,
             optimum: self.optimum,
             suboptimality: self.optimum.map(|optimum| (optimum - utility).max(0.0)),

@@ -1,7 +1,8 @@
 //! CartPole, Acrobot, MountainCar and Pendulum, from their equations, with Gymnasium's constants.
 
 use fitgrad_common::random::Random;
-use fitgrad_common::spaces::{Actions, Axis, Signal, Spaces, Spec, VectorSpaces};
+use fitgrad_common::signals::Signal;
+use fitgrad_common::spaces::{Actions, Axis, Spaces, Spec, VectorSpaces};
 use rand::RngExt;
 use std::f64::consts::PI;
 
@@ -42,7 +43,7 @@ impl Task {
             }
             Self::Pendulum => (around(&[1.0, 1.0, 8.0]), Actions::Box(vec![Some((-2.0, 2.0))]), (-(PI * PI + 6.404), 0.0), 200),
         };
-        let signals = vec![Signal { name: "reward".into(), range: Some(range) }];
+        let signals = vec![Signal::new("reward", Some(range))];
         Spec { spaces: Spaces::Vector(VectorSpaces::new(axes, actions)), signals, time_limit: Some(limit) }
     }
 

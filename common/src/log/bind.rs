@@ -4,7 +4,8 @@ use super::{Log, Track};
 use crate::episodes::{DONE, Dictionary, Episodes, Steps, TableSteps, VectorSteps, spans};
 use crate::files::rows::Labels;
 use crate::observations::Observations;
-use crate::spaces::{Actions, Axis, Signal, Spaces, Spec, Table, VectorSpaces, is_usable, joint_label, positions};
+use crate::signals::Signal;
+use crate::spaces::{Actions, Axis, Spaces, Spec, Table, VectorSpaces, is_usable, joint_label, positions};
 use crate::{Error, Result, refuse};
 use fitgrad_numerics::vector::extent;
 use foldhash::HashSet;
@@ -113,7 +114,7 @@ impl Log {
     /// What the log says of its environment: `spaces`, and the range of each logged signal.
     pub fn spec(&self, spaces: Spaces) -> Spec {
         let range = |j| extent(self.signals.iter().skip(j).step_by(self.names.len()).copied());
-        let signals = self.names.iter().enumerate().map(|(j, name)| Signal { name: name.clone(), range: Some(range(j)) });
+        let signals = self.names.iter().enumerate().map(|(j, name)| Signal::new(name, Some(range(j))));
         Spec { spaces, signals: signals.collect(), time_limit: None }
     }
 

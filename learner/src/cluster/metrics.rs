@@ -1,6 +1,7 @@
-//! The Prometheus metrics. None has a label, so their number never grows.
+//! The Prometheus metrics. Their only labels name the run's signals, so their number never grows.
 
-use crate::progress::{Clock, Diagnostics};
+use crate::problem::Problem;
+use crate::training::Training;
 use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use std::sync::LazyLock;
@@ -29,15 +30,30 @@ const COUNTERS: [(&str, &str); 7] = [
 ];
 
 /// The gauges that an update sets, in the order of [`record`].
-const FINDINGS: [(&str, &str); 8] = [
+const FINDINGS: [(&str, &str); 11] = [
     ("fitgrad_utility", "The estimated utility of the policy that would be written."),
     ("fitgrad_utility_std_error", "The standard error of that estimate."),
     ("fitgrad_gradient_norm", "The length of the estimated gradient."),
     ("fitgrad_gradient_variance", "The trace of the covariance of the estimated gradient."),
     ("fitgrad_chi_square", "The chi-square shift from the data to the policy."),
+    ("fitgrad_episode_return", "The mean undiscounted return of the newest episodes."),
+    ("fitgrad_episode_length", "Their mean number of steps."),
+    ("fitgrad_advantage_variance", "For a table, the mean variance of an estimated advantage; otherwise NaN."),
     ("fitgrad_suboptimality_bound", "A bound on the distance from the optimum; NaN while none holds."),
     ("fitgrad_suboptimality_estimate", "With function approximation, an estimate of that distance; otherwise NaN."),
     ("fitgrad_suboptimality_exact", "The true distance from the optimum; NaN unless the model is known."),
+];
+
+const EPISODE_TOTAL: &str = "fitgrad_episode_total";
+const EPISODE_LIMIT: &str = "fitgrad_episode_limit";
+const DISCOUNTED_TOTAL: &str = "fitgrad_discounted_total";
+const DISCOUNTED_LIMIT: &str = "fitgrad_discounted_limit";
+/// The gauges with the label `signal`.
+const OF_SIGNALS: [(&str, &str); 4] = [
+    (EPISODE_TOTAL, "A signal's mean undiscounted total over the newest episodes."),
+    (EPISODE_LIMIT, "Its limit, if it has one."),
+    (DISCOUNTED_TOTAL, "A signal's estimated discounted total, under the policy that would be written."),
+    (DISCOUNTED_LIMIT, "Its limit, if it has one."),
 ];
 
 /// The recorder belongs to the process, so runs that follow each other in one process share it.
@@ -56,7 +72,7 @@ static RECORDER: LazyLock<Option<PrometheusHandle>> = LazyLock::new(|| {
         describe_gauge!(name, help);
         gauge!(name).set(0.0);
     }
-    FINDINGS.into_iter().for_each(|(name, help)| describe_gauge!(name, help));
+    FINDINGS.into_iter().chain(OF_SIGNALS).for_each(|(name, help)| describe_gauge!(name, help));
     describe_histogram!(UPDATE_TIME, "The time that an update takes.");
     Some(handle)
 });
@@ -76,13 +92,30 @@ pub(super) fn set_finished(finished: bool) {
 }
 
 /// Publishes the state after an update, and the time that it `took` unless it was restored from a checkpoint.
-pub fn record(clock: Clock, found: &Diagnostics, exact_suboptimality: Option<f64>, took: Option<Duration>) {
+pub fn record(problem: &Problem, training: &Training, exact_suboptimality: Option<f64>, took: Option<Duration>) {
+    let (clock, found, newest) = (training.clock(), training.diagnostics(), training.newest());
     [(STEPS, clock.steps), (EPISODES, clock.episodes), (UPDATES, clock.updates)]
         .into_iter()
         .for_each(|(name, total)| counter!(name).absolute(total));
     let known = [found.utility, found.std_error, found.gradient_norm, found.gradient_variance, found.chi_square].map(Some);
-    let values = known.into_iter().chain([found.suboptimality_bound, found.suboptimality_estimate, exact_suboptimality]);
+    let of_episodes = [Some(newest.of(0).mean()), Some(newest.length.mean()), found.advantage_variance];
+    let values = known.into_iter().chain(of_episodes).chain([
+        found.suboptimality_bound,
+        found.suboptimality_estimate,
+        exact_suboptimality,
+    ]);
     FINDINGS.into_iter().zip(values).for_each(|((name, _), value)| gauge!(name).set(value.unwrap_or(f64::NAN)));
+    for (position, signal) in problem.spec.signals.iter().enumerate() {
+        let place = problem.cells.layout.signal(position);
+        let set = |name: &'static str, value: f64| gauge!(name, "signal" => signal.name.clone()).set(value);
+        set(EPISODE_TOTAL, newest.of(position).mean());
+        set(DISCOUNTED_TOTAL, training.occupancy().get(place).copied().unwrap_or(f64::NAN));
+        // A limit of an earlier run in this process must not stay on show, so one that is absent is NaN.
+        for (name, per_episode) in [(EPISODE_LIMIT, true), (DISCOUNTED_LIMIT, false)] {
+            let own = problem.goal.limits.iter().filter(|limit| limit.place == place && limit.per_episode == per_episode);
+            set(name, own.map(|limit| limit.value).fold(f64::NAN, f64::min));
+        }
+    }
     took.into_iter().for_each(|took| histogram!(UPDATE_TIME).record(took));
     // Without this, a histogram's samples pile up until somebody scrapes.
     RECORDER.iter().for_each(PrometheusHandle::run_upkeep);

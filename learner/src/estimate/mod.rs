@@ -18,7 +18,7 @@ use fitgrad_common::policy::Policy;
 use fitgrad_common::{Result, refuse};
 use fitgrad_numerics::vector::{dot, norm};
 use ndarray::Array2;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 
 /// The most parameters for which the whole covariance is given.
@@ -67,7 +67,7 @@ impl Asked<'_> {
 }
 
 /// An estimate with its error bars: of one number, or of each of several.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Interval<T> {
     /// The estimate.
     pub estimate: T,

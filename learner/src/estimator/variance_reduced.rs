@@ -9,6 +9,7 @@
 
 use super::{Critic, Sampler, accumulate, scores};
 use crate::problem::{Estimator, Problem};
+use crate::uncertainty::variance_of_mean;
 use crate::utility::Utility;
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::Policy;
@@ -25,6 +26,9 @@ pub struct Recursion {
     pub occupancy: Vec<f64>,
     /// gⱼ.
     pub gradient: Vec<f64>,
+    /// The trace of its covariance: the sum of its terms', each from the spread of a few minibatches. NaN if one had a single episode.
+    #[serde(default)]
+    pub variance: f64,
     /// zⱼ and zⱼ₋₁.
     shadow_rewards: [Vec<f64>; 2],
     previous: Option<Policy>,
@@ -41,14 +45,14 @@ impl Recursion {
         if problem.settings.estimator == Estimator::VarianceReduced && self.opens_epoch() { EPOCH } else { 1 }
     }
 
-    /// Takes `episodes` of the sampler's policy. Returns this step's term of the gradient on each of a few minibatches.
+    /// Takes `episodes` of the sampler's policy.
     pub fn update(
         &mut self,
         sampler: &Sampler,
         critic: &impl Critic,
         episodes: &Episodes,
         (utility, slack): (&dyn Utility, f64),
-    ) -> Vec<Vec<f64>> {
+    ) {
         let (previous, parts) =
             (self.previous.replace(sampler.policy.clone()).filter(|_| !self.opens_epoch()), episodes.split(4));
         let share = |part: &Episodes| part.lengths.len() as f64 / episodes.lengths.len() as f64;
@@ -57,6 +61,7 @@ impl Recursion {
                 self.occupancy = sampler.occupancy(critic, episodes, None);
                 self.shadow_rewards[0] = utility.tangent(&self.occupancy, slack).shadow_reward;
                 self.gradient.clear();
+                self.variance = 0.0;
                 parts.iter().map(|part| sampler.score_gradient(critic, part, &self.shadow_rewards[0], None)).collect()
             }
             Some(previous) => {
@@ -84,7 +89,7 @@ impl Recursion {
         terms.iter().zip(&parts).for_each(|(term, part)| add_scaled(&mut self.gradient, share(part), term));
         self.shadow_rewards =
             [utility.tangent(&self.occupancy, slack).shadow_reward, std::mem::take(&mut self.shadow_rewards[0])];
+        self.variance += variance_of_mean(&terms).unwrap_or(f64::NAN);
         self.updates += 1;
-        terms
     }
 }

@@ -63,8 +63,7 @@ impl Replay {
         Self { forgotten, ..Self::default() }
     }
 
-    /// Adds episodes, and forgets the oldest ones beyond `most_bytes`. The newest always stays.
-    pub(crate) fn extend(&mut self, episodes: impl IntoIterator<Item = Episode>, cells: &Cells, most_bytes: usize) {
+    pub(crate) fn extend(&mut self, episodes: impl IntoIterator<Item = Episode>, cells: &Cells) {
         for mut episode in episodes {
             if cells.layout.pairs() > 0 {
                 episode.pairs = (0..episode.length()).map(|step| cells.pair(&episode.steps, step, step)).collect();
@@ -73,11 +72,26 @@ impl Replay {
             self.end += episode.length() as u64;
             self.bytes += episode.bytes();
             self.episodes.push_back(episode);
-            while self.bytes > most_bytes && self.episodes.len() > 1 {
-                self.bytes -= self.episodes.pop_front().map_or(0, |oldest| oldest.bytes());
-                self.starts.pop_front();
-                self.forgotten += 1;
-            }
+        }
+    }
+
+    /// Forgets the oldest episodes beyond `most_bytes`. The newest always stays.
+    pub(crate) fn trim(&mut self, most_bytes: usize) {
+        while self.bytes > most_bytes && self.episodes.len() > 1 {
+            self.bytes -= self.episodes.pop_front().map_or(0, |oldest| oldest.bytes());
+            self.starts.pop_front();
+            self.forgotten += 1;
+        }
+    }
+
+    /// Takes back the episodes from the one with this `number` on.
+    pub(crate) fn withdraw(&mut self, number: u64) {
+        while self.numbers().end > number
+            && let Some(newest) = self.episodes.pop_back()
+        {
+            self.bytes -= newest.bytes();
+            self.end -= newest.length() as u64;
+            self.starts.pop_back();
         }
     }
 
@@ -144,7 +158,9 @@ mod tests {
         let spaces = Spaces::Vector(VectorSpaces::new(vec![Axis::Real(None)], Actions::numbered(0, 2)));
         let cells = Cells::new(&Spec { spaces, signals: Vec::new(), time_limit: None }, Objective::new(0.9, None).unwrap());
         let mut replay = Replay::default();
-        replay.extend((0..50).map(episode), &cells, 3 * episode(0).bytes() + 1);
+        replay.extend((0..53).map(episode), &cells);
+        replay.withdraw(50);
+        replay.trim(3 * episode(0).bytes() + 1);
         assert_eq!(replay.episodes.iter().filter_map(|episode| episode.version).collect::<Vec<_>>(), [47, 48, 49]);
         assert_eq!((replay.numbers(), replay.step_count()), (47..50, 30));
         assert_eq!(replay.place(23), Place { episode: 2, step: 3 });

@@ -1,12 +1,16 @@
 //! Training a network: the rounds that all three estimators share.
 
+pub(crate) mod calibration;
 mod cloning;
+mod limits;
 pub(crate) mod offline;
 mod on_policy;
 mod outcomes;
 mod policies;
 pub(crate) mod schedule;
 
+use crate::assessment::Report;
+use crate::assessment::margin::Test;
 use crate::estimator::fitted::{Fitted, Task};
 use crate::experience::moments::Moments;
 use crate::experience::numbered::{as_vectors, tabulate, vectorise};
@@ -14,23 +18,23 @@ use crate::experience::replay::{Episode, Replay};
 use crate::problem::{Estimator, Problem};
 use crate::progress::{Clock, Diagnostics, Lesson, Stop, Wish};
 use crate::regression::state_values::StateValues;
+use crate::stop::Record;
 use crate::stop::selection::Selection;
-use crate::stop::{Record, gap_at_ceiling};
 use crate::stored::sections::{self, Archive};
 use crate::uncertainty::Gauges;
 use crate::utility::Utility;
 use crate::utility::multipliers::Multipliers;
+use calibration::{Anchors, Calibration, Measure};
 use fitgrad_common::Result;
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::gaussian::Gaussian;
 use fitgrad_common::policy::{Network, Policy};
 use fitgrad_common::random::{Purpose, Random, stream};
 use fitgrad_common::spaces::Spaces;
-use fitgrad_numerics::vector::extent;
 use on_policy::{Fresh, OnPolicy};
 use outcomes::{outcomes, sampled_occupancy};
 use policies::{first_network, sharpened};
-use schedule::{Schedule, is_warming_up, progress, updates_earned};
+use schedule::{Schedule, is_warming_up, planned_steps, progress, updates_earned};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -42,7 +46,6 @@ enum AnyEstimator {
 #[derive(Clone)]
 pub(crate) struct NetworkLearner {
     policy: Network,
-    pub replay: Replay,
     multipliers: Multipliers,
     selection: Selection,
     schedule: Schedule,
@@ -50,6 +53,8 @@ pub(crate) struct NetworkLearner {
     moments: Moments,
     record: Record,
     gauges: Gauges,
+    anchors: Anchors,
+    calibration: Option<Calibration>,
 }
 
 fn for_actors(problem: &Problem, network: &Network) -> Policy {
@@ -74,7 +79,6 @@ impl NetworkLearner {
         let gaussian = if problem.settings.estimator == Estimator::Fitted { Gaussian::Squashed } else { Gaussian::Clipped };
         let policy = first_network(problem, &as_vectors(problem).1, gaussian)?;
         Ok(Self {
-            replay: Replay::default(),
             multipliers: Multipliers::default(),
             selection: Selection::default(),
             schedule: Schedule { keeps_scaling: problem.settings.start.is_some(), ..Schedule::default() },
@@ -82,11 +86,13 @@ impl NetworkLearner {
             moments: Moments::new(&policy.scaling, 0.0),
             record: Record::default(),
             gauges: Gauges::default(),
+            anchors: Anchors::default(),
+            calibration: None,
             policy,
         })
     }
 
-    /// Saves or restores everything but the replay. What a checkpoint lacks is made anew for its policy.
+    /// Saves or restores it. What a checkpoint lacks is made anew for its policy.
     pub(crate) fn archive(&mut self, problem: &Problem, clock: Clock, archive: &mut impl Archive) -> Result<()> {
         archive.section(sections::NETWORK, &mut self.policy)?;
         archive.section(sections::MULTIPLIERS, &mut self.multipliers)?;
@@ -99,22 +105,29 @@ impl NetworkLearner {
             self.moments = Moments::new(&self.policy.scaling, clock.steps as f64);
         }
         archive.section(sections::RECORD, &mut self.record)?;
+        archive.section(sections::ANCHORS, &mut self.anchors)?;
+        archive.section(sections::CALIBRATION, &mut self.calibration)?;
         archive.section(sections::GAUGES, &mut self.gauges).map(drop)
     }
 
-    /// Fills the replay from a checkpoint, whose episodes come after `forgotten` others.
-    pub(crate) fn restore_replay(&mut self, problem: &Problem, forgotten: u64, episodes: Vec<Episode>) {
-        self.replay = Replay::after(forgotten);
-        self.replay.extend(episodes, &as_vectors(problem).0.cells, problem.settings.replay_bytes);
+    /// The replay of a checkpoint, whose episodes come after `forgotten` others.
+    pub(crate) fn replay_of(problem: &Problem, forgotten: u64, episodes: Vec<Episode>) -> Replay {
+        let mut replay = Replay::after(forgotten);
+        replay.extend(episodes, &as_vectors(problem).0.cells);
+        replay.trim(problem.settings.replay_bytes);
+        replay
     }
 
     pub(crate) fn written(&self, problem: &Problem) -> Policy {
-        for_actors(problem, self.selection.best(problem).map_or(&self.policy, |best| &best.policy))
+        match &self.calibration {
+            Some(calibration) => for_actors(problem, &calibration.policy()),
+            None => for_actors(problem, self.selection.best(problem).map_or(&self.policy, |best| &best.policy)),
+        }
     }
 
     pub(crate) fn wish(&self, problem: &Problem, clock: Clock) -> Wish {
         let learning = &problem.settings.learning;
-        let least = if problem.goal.is_cumulative() { 1 } else { learning.least_episodes };
+        let least = if problem.goal.is_linear() { 1 } else { learning.least_episodes };
         let so_far = clock.steps as f64;
         let on_policy = |share: f64| (share * so_far).min(learning.most_on_policy_round).max(learning.least_on_policy_round);
         let (steps, episodes) = match (&self.estimator, problem.settings.estimator) {
@@ -131,18 +144,27 @@ impl NetworkLearner {
         };
         let policy = for_actors(problem, self.schedule.trial.as_ref().unwrap_or(&self.policy));
         let is_training = self.schedule.is_training(problem, clock);
+        // Calibration needs only discounted totals, so long episodes are cut once little of those is left.
+        let faded = (learning.calibration_weight.ln() / problem.objective.discount.ln()).abs().ceil();
+        let may_cut = self.calibration.is_some() && problem.goal.limits.iter().all(|limit| !limit.per_episode);
         Wish {
             policy,
             steps: steps as u64,
-            episodes: if is_training { episodes } else { 1 },
+            episodes: if self.calibration.is_some() {
+                2
+            } else if is_training {
+                episodes
+            } else {
+                1
+            },
             reserve: if is_training { self.schedule.trial_share(problem) } else { 0.0 },
-            cut: None,
+            cut: (may_cut && 2.0 * faded < f64::from(self.schedule.longest)).then_some(faded.max(1.0) as u32),
             hold: if self.schedule.wanders { learning.hold } else { 1 },
         }
     }
 
     /// Learns from logged episodes: clones their behaviour unless a policy was given, and improves on that.
-    pub(crate) fn head_start(&mut self, problem: &Problem, episodes: &Episodes) {
+    pub(crate) fn head_start(&mut self, problem: &Problem, episodes: &Episodes, replay: &mut Replay) {
         let (problem, mut random) = (&*as_vectors(problem).0, stream(problem.settings.seed, Purpose::Update, 0));
         let mut episodes = match &problem.spec.spaces {
             Spaces::Table(table) => vectorise(episodes, &tabulate(&self.policy, table)),
@@ -158,12 +180,43 @@ impl NetworkLearner {
             .goal
             .tangent(&sampled_occupancy(problem, &self.policy, &episodes), problem.settings.learning.smoothing)
             .shadow_reward;
-        self.replay.extend(Episode::all(&episodes, None), &problem.cells, problem.settings.replay_bytes);
-        self.fit(problem, Clock::default(), &shadow_reward, &mut random);
+        replay.extend(Episode::all(&episodes, None), &problem.cells);
+        self.fit(problem, Clock::default(), replay, &shadow_reward, &mut random);
     }
 
-    /// Learns from a round of the policy that [`NetworkLearner::wish`] named.
-    pub(crate) fn learn(&mut self, problem: &Problem, clock: Clock, episodes: &Episodes) -> Lesson {
+    /// Keeps `episodes` of `policy` for any later training, and leaves the policy as it is.
+    pub(crate) fn absorb(&self, problem: &Problem, clock: Clock, policy: &Policy, episodes: &Episodes, replay: &mut Replay) {
+        if let AnyEstimator::Fitted(_) = self.estimator {
+            let episodes = if let Policy::Tabular(table) = policy { &vectorise(episodes, table) } else { episodes };
+            replay.extend(Episode::all(episodes, Some(clock.updates - 1)), &as_vectors(problem).0.cells);
+        }
+    }
+
+    /// A policy that is made for `test`, after the last one has failed its own with this `report`.
+    pub(crate) fn retreat(
+        &mut self,
+        problem: &Problem,
+        clock: Clock,
+        test: &Test,
+        report: &Report,
+        replay: &Replay,
+    ) -> Option<Policy> {
+        let totals: Vec<f64> = report.limits.iter().map(|total| total.estimate).collect();
+        let measure = Measure { totals, episodes: report.episodes };
+        let problem = &*as_vectors(problem).0;
+        let safer = (measure.episodes > 0.0).then(|| self.safer(problem, clock, test, measure, replay))??;
+        Some(for_actors(problem, &safer))
+    }
+
+    /// Learns from a round of the policy that [`NetworkLearner::wish`] named, for a policy that will face `test`.
+    pub(crate) fn learn(
+        &mut self,
+        problem: &Problem,
+        clock: Clock,
+        episodes: &Episodes,
+        test: &Test,
+        replay: &mut Replay,
+    ) -> Lesson {
         let problem = &*as_vectors(problem).0;
         let mut random = stream(problem.settings.seed, Purpose::Update, clock.updates);
         let trial = self.schedule.trial.take();
@@ -173,29 +226,51 @@ impl NetworkLearner {
             Spaces::Vector(_) => episodes,
         };
         self.schedule.longest = episodes.lengths.iter().fold(self.schedule.longest, |longest, &length| longest.max(length));
+        // A resume may have brought more steps to train with.
+        self.calibration.take_if(|_| problem.settings.budget.is_set() && self.schedule.is_training(problem, clock));
         if !self.schedule.wanders {
-            self.judge(problem, clock, &acting, episodes, trial.is_some());
+            self.judge(problem, clock, (&acting, trial.is_some()), episodes, test);
         }
         let shadow_reward = self.multipliers.shadow_reward(&problem.goal);
-        let trains = trial.is_none() || self.schedule.is_training(problem, clock) && self.unproven_optimum(problem).is_none();
+        let trains = trial.is_none() || self.schedule.is_training(problem, clock) && self.calibration.is_none();
 
         if let AnyEstimator::OnPolicy(_) = self.estimator {
             if trial.is_none() {
                 self.step_on_policy(problem, clock, episodes, &shadow_reward, &mut random);
             }
         } else {
-            self.replay.extend(Episode::all(episodes, Some(clock.updates - 1)), &problem.cells, problem.settings.replay_bytes);
+            replay.extend(Episode::all(episodes, Some(clock.updates - 1)), &problem.cells);
             if trains {
                 self.rescale(problem, episodes);
-                self.fit(problem, clock, &shadow_reward, &mut random);
+                self.fit(problem, clock, replay, &shadow_reward, &mut random);
             }
         }
-        self.schedule.trial = self.next_trial(problem, clock);
+        let settled = self.settle(problem, clock, test, replay);
+        self.schedule.trial = self.next_trial(problem, clock, replay);
         // While all the policy's episodes earn the same there is no gradient to follow, and wandering costs nothing.
         let is_blind = problem.settings.estimator == Estimator::Fitted && !self.selection.has_varied();
-        let explores = is_blind || is_warming_up(problem, clock, &self.replay);
+        let explores = is_blind || is_warming_up(problem, clock, replay);
         self.schedule.wanders = explores && self.schedule.trial.is_none() && clock.updates % 2 == 1;
-        self.lesson(problem, clock)
+        Lesson { settled, ..self.lesson(problem, clock, test) }
+    }
+
+    /// Starts calibration when training is over. Returns why a run with no budget could stop, once that is over too.
+    fn settle(&mut self, problem: &Problem, clock: Clock, test: &Test, replay: &Replay) -> Option<Stop> {
+        let (has_budget, steps) = (problem.settings.budget.is_set(), problem.settings.learning.calibration_steps * test.steps);
+        if let Some(calibration) = &self.calibration {
+            let is_over = (clock.steps - calibration.began) as f64 >= steps.min(2.0 * calibration.began as f64);
+            return is_over.then_some(Stop::Stalled);
+        }
+        let settled = self.record.verdict(problem, &self.selection, clock.steps).filter(|_| test.is_ripe);
+        let is_training = self.schedule.is_training(problem, clock);
+        if !problem.goal.limits.is_empty() && (!is_training && !self.schedule.is_tried || !has_budget && settled.is_some()) {
+            self.calibration = self.calibration(problem, clock, replay);
+            self.selection.forget_cost_noise();
+        } else if has_budget && 2.0 * progress(problem, clock) <= 1.0 {
+            let is_binding = self.multipliers.of_limits.iter().any(|multiplier| multiplier.integral > 0.0);
+            self.schedule.calibration_share = if is_binding { (steps / planned_steps(problem, clock)).min(0.5) } else { 0.0 };
+        }
+        settled.filter(|_| self.calibration.is_none())
     }
 
     /// Moves the scaling towards that of `episodes`. The weights stay as they are, and training takes up the difference.
@@ -207,16 +282,16 @@ impl NetworkLearner {
     }
 
     /// The fitted estimator's update, with as many minibatches as the steps since the last one have earned.
-    fn fit(&mut self, problem: &Problem, clock: Clock, shadow_reward: &[f64], random: &mut Random) {
+    fn fit(&mut self, problem: &Problem, clock: Clock, replay: &Replay, shadow_reward: &[f64], random: &mut Random) {
         let AnyEstimator::Fitted(fitted) = &mut self.estimator else { return };
-        let steps = if fitted.is_new() { self.replay.step_count() } else { clock.steps - self.schedule.trained_at };
+        let steps = if fitted.is_new() { replay.step_count() } else { clock.steps - self.schedule.trained_at };
         let task = Task {
             problem,
-            replay: &self.replay,
+            replay,
             shadow_reward,
             updates: updates_earned(problem, clock, steps),
             progress: progress(problem, clock),
-            improves: !is_warming_up(problem, clock, &self.replay),
+            improves: !is_warming_up(problem, clock, replay),
             anchor: None,
         };
         self.gauges = fitted.update(task, &mut self.policy, random).gauges();
@@ -248,25 +323,17 @@ impl NetworkLearner {
         self.schedule.is_tried = false;
     }
 
-    /// In a run with no budget, the best candidate while it may be optimal and has too few episodes to tell.
-    fn unproven_optimum(&self, problem: &Problem) -> Option<&Network> {
-        let best = self.selection.best(problem).filter(|_| problem.settings.budget.spent(0, 0).is_none())?;
-        gap_at_ceiling(problem, best)
-            .filter(|_| best.episodes < problem.settings.learning.converged_episodes)
-            .map(|_| &best.policy)
-    }
-
     /// The policy to try in the next round, if that is not a round of training.
-    fn next_trial(&mut self, problem: &Problem, clock: Clock) -> Option<Network> {
+    fn next_trial(&mut self, problem: &Problem, clock: Clock, replay: &Replay) -> Option<Network> {
         let learning = &problem.settings.learning;
         let is_training = self.schedule.is_training(problem, clock);
-        if let Some(policy) = self.unproven_optimum(problem) {
-            return Some(policy.clone());
+        if let Some(calibration) = &self.calibration {
+            return Some(calibration.policy());
         }
         if !is_training && self.schedule.is_tried {
             return self.selection.most_promising(problem).map(|candidate| candidate.policy.clone());
         }
-        let is_due = clock.updates.is_multiple_of(learning.trial_every) && !is_warming_up(problem, clock, &self.replay);
+        let is_due = clock.updates.is_multiple_of(learning.trial_every) && !is_warming_up(problem, clock, replay);
         let policy = match &self.estimator {
             AnyEstimator::Fitted(fitted) if !is_training || is_due => fitted.averaged(&self.policy),
             AnyEstimator::OnPolicy(_) if !is_training => self.policy.clone(),
@@ -278,12 +345,21 @@ impl NetworkLearner {
     }
 
     /// Scores the policy that made `episodes`.
-    fn judge(&mut self, problem: &Problem, clock: Clock, acting: &Network, episodes: &Episodes, is_trial: bool) {
+    fn judge(&mut self, problem: &Problem, clock: Clock, (acting, is_trial): (&Network, bool), episodes: &Episodes, test: &Test) {
         let (goal, learning) = (&problem.goal, &problem.settings.learning);
         let outcomes = outcomes(problem, &self.multipliers, acting, episodes);
         self.selection.observe(&outcomes, problem);
-        let count = episodes.lengths.len() as f64;
-        self.multipliers.observe(goal, &outcomes.occupancy, count, &self.selection.cost_deviations(), learning);
+        self.set_targets(problem, test, learning.calibration_steps * test.steps);
+        let count = outcomes.measure.episodes;
+        if let Some(calibration) = &mut self.calibration {
+            calibration.average(&outcomes.occupancy, count);
+            calibration.record(outcomes.measure);
+            return calibration.aim(&self.selection.targets);
+        }
+        self.multipliers.observe(goal, &outcomes.occupancy, count, &self.aims(&outcomes.measure), learning);
+        if !goal.limits.is_empty() {
+            self.anchors.observe(acting, outcomes.measure.clone(), &self.selection.targets, clock.steps);
+        }
         self.schedule.has_trials |= is_trial;
         // For a cumulative reward, `fitted` acts with far more noise than it would write.
         let only_explores = problem.settings.estimator == Estimator::Fitted && goal.is_cumulative() && self.schedule.has_trials;
@@ -292,25 +368,25 @@ impl NetworkLearner {
         }
     }
 
-    fn lesson(&mut self, problem: &Problem, clock: Clock) -> Lesson {
-        let settled = self.record.verdict(problem, &self.selection, clock.steps);
+    fn lesson(&self, problem: &Problem, clock: Clock, test: &Test) -> Lesson {
         let Some(best) = self.selection.best(problem) else { return Lesson::default() };
-        let breach = problem.goal.limits.iter().find(|limit| best.occupancy[limit.place] > limit.value).map(|limit| {
-            let least = extent(self.selection.candidates.iter().map(|candidate| candidate.occupancy[limit.place])).0;
-            format!(
-                "no policy that was found meets the limit {}={}: the least `{0}` that was reached is {least:.6}",
-                limit.name, limit.value
-            )
-        });
-        let diagnostics = Diagnostics {
-            utility: problem.goal.value(&best.occupancy),
-            std_error: self.selection.error(best),
-            gradient_norm: self.gauges.norm,
-            gradient_variance: self.gauges.variance,
-            chi_square: self.gauges.chi_square,
-            suboptimality_bound: None,
-            suboptimality_estimate: gap_at_ceiling(problem, best).filter(|_| settled == Some(Stop::Converged)),
-        };
-        Lesson { diagnostics, settled, breach, occupancy: best.occupancy.clone() }
+        let calibration = self.calibration.as_ref().filter(|calibration| calibration.episodes > 0.0);
+        let (occupancy, episodes) = calibration.map_or((&best.occupancy, best.episodes), |own| (&own.occupancy, own.episodes));
+        let mut totals = problem.goal.limits.iter().enumerate().map(|(position, limit)| (limit, best.limited(position, limit)));
+        let breach = totals.find(|(limit, total)| *total > limit.value && calibration.is_none());
+
+        // As in the assessment, the error has room for a rare step, and for whatever follows a cut.
+        let shadow_reward = problem.goal.tangent(occupancy, self.multipliers.slack).shadow_reward;
+        let (pay, [weight, time]) = (problem.cells.layout.pay_ranges(&shadow_reward, &test.ranges), self.selection.beyond);
+        let ((low, high), (least, most)) = (pay.overall(), pay.of_total(time, weight));
+        let std_error = self.selection.error(episodes).hypot((high - low) / episodes) + (most - least) / (2.0 * 1.96);
+        let std_error = if clock.episodes > 1 && std_error.is_finite() { std_error } else { f64::NAN };
+        Lesson {
+            diagnostics: Diagnostics { utility: problem.goal.value(occupancy), std_error, ..self.gauges.into() },
+            settled: None,
+            breach: breach.map(|(limit, total)| limit.broken(total)),
+            occupancy: occupancy.clone(),
+            noises: self.noises(problem, test, test.steps),
+        }
     }
 }

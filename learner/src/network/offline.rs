@@ -10,7 +10,9 @@ use crate::experience::numbered::as_vectors;
 use crate::experience::replay::{Episode, Replay, joined};
 use crate::offline::Trial;
 use crate::problem::Problem;
-use crate::utility::multipliers::Multipliers;
+use crate::uncertainty::Gauges;
+use crate::utility::Limit;
+use crate::utility::multipliers::{Aim, Multipliers};
 use fitgrad_common::Result;
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::gaussian::Gaussian;
@@ -21,8 +23,8 @@ use fitgrad_numerics::vector::{norm, shifted};
 /// The occupancy behind a changing shadow reward is estimated on about this many steps.
 const OCCUPANCY_STEPS: usize = 40_000;
 
-/// The network that clones the log, and with a `caution` the one that improves on it.
-fn networks(problem: &Problem, episodes: &Episodes, caution: Option<f64>) -> Result<(Network, Network)> {
+/// The network that clones the log, and with a `caution` the one that improves on it, with the gauges of its last gradient.
+fn networks(problem: &Problem, episodes: &Episodes, caution: Option<f64>) -> Result<(Network, Network, Gauges)> {
     let (goal, learning) = (&problem.goal, &problem.settings.learning);
     let mut random = stream(problem.settings.seed, Purpose::Update, 0);
     // Logged actions often lie on their bounds, which a squashed Gaussian cannot fit.
@@ -33,18 +35,26 @@ fn networks(problem: &Problem, episodes: &Episodes, caution: Option<f64>) -> Res
     }
     let mut episodes = episodes.clone();
     let clone = clone_behaviour(&mut episodes, first, learning, &mut random);
-    let Some(caution) = caution else { return Ok((clone.clone(), clone)) };
+    // A clone has followed no policy gradient.
+    let mut gauges = Gauges { norm: f64::NAN, variance: f64::NAN, chi_square: f64::NAN };
+    let Some(caution) = caution else { return Ok((clone.clone(), clone, gauges)) };
 
     let mut occupancy = sampled_occupancy(problem, &clone, &episodes);
     let mut replay = Replay::default();
-    replay.extend(Episode::all(&episodes, None), &problem.cells, usize::MAX);
+    replay.extend(Episode::all(&episodes, None), &problem.cells);
     drop(episodes);
     let anchor = Anchor { layers: clone.mlp(), policy: clone.clone(), divergence: learning.offline_divergence / (0.2 + caution) };
     let earned = (learning.updates_per_step * replay.step_count() as f64) as u64;
     let updates = (earned.min(learning.most_updates) / learning.offline_rounds).max(learning.offline_updates);
     let (mut policy, mut fitted, mut multipliers) = (clone.clone(), Fitted::new(problem, &clone)?, Multipliers::default());
     for round in 0..learning.offline_rounds {
-        multipliers.observe(goal, &occupancy, f64::INFINITY, &vec![0.0; goal.limits.len()], learning);
+        let aim = |limit: &Limit| Aim {
+            total: occupancy[limit.place],
+            target: limit.value - learning.offline_margin * limit.value.abs(),
+            deviation: 0.0,
+        };
+        let aims: Vec<Aim> = goal.limits.iter().map(aim).collect();
+        multipliers.observe(goal, &occupancy, f64::INFINITY, &aims, learning);
         let task = Task {
             problem,
             replay: &replay,
@@ -54,22 +64,22 @@ fn networks(problem: &Problem, episodes: &Episodes, caution: Option<f64>) -> Res
             improves: round > 0,
             anchor: Some(&anchor),
         };
-        fitted.update(task, &mut policy, &mut random);
+        gauges = fitted.update(task, &mut policy, &mut random).gauges();
         if !goal.is_cumulative() {
             let (current, sample) = (Policy::Network(policy.clone()), joined(replay.spread(OCCUPANCY_STEPS)));
             occupancy = Study::new(problem, &current, &sample)?.sound_fit().map_or(occupancy, |(_, fit)| fit.occupancy);
         }
     }
-    Ok((clone, fitted.averaged(&policy)))
+    Ok((clone, fitted.averaged(&policy), gauges))
 }
 
-pub(crate) fn learn(problem: &Problem, episodes: &Episodes, caution: Option<f64>) -> Result<Network> {
-    networks(problem, episodes, caution).map(|(_, policy)| policy)
+pub(crate) fn learn(problem: &Problem, episodes: &Episodes, caution: Option<f64>) -> Result<(Network, Gauges)> {
+    networks(problem, episodes, caution).map(|(_, policy, gauges)| (policy, gauges))
 }
 
 /// Evaluates both networks on the test half, by the two solves. A policy whose fit diverges there has shown no gain.
 pub(crate) fn trial(problem: &Problem, training: &Episodes, test: &Episodes, caution: f64) -> Result<Trial> {
-    let (imitator, policy) = networks(problem, training, Some(caution))?;
+    let (imitator, policy, _) = networks(problem, training, Some(caution))?;
     let evaluate = |network: Network| -> Result<_> {
         let policy = Policy::Network(network);
         let mut study = Study::new(problem, &policy, test)?;

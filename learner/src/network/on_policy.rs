@@ -12,7 +12,7 @@ use crate::optimizer::adam::Adam;
 use crate::optimizer::steps::{Epoch, trust_region_step};
 use crate::problem::{Estimator, Problem};
 use crate::regression::state_values::{StateValues, has_ended, lambda_returns};
-use crate::uncertainty::{Gauges, chi_square, occupancy_share, variance_of_mean};
+use crate::uncertainty::{Discounting, Gauges, discounting, occupancy_share, variance_of_mean};
 use crate::utility::Utility;
 use fitgrad_common::episodes::{Episodes, spans};
 use fitgrad_common::policy::{Network, Policy};
@@ -47,18 +47,6 @@ pub(super) struct Baseline<'a> {
     pub values: Option<&'a StateValues>,
 }
 
-/// γᵗ of each step up to the longest episode's last, and the χ² of those weights: for a policy's own episodes they are ω.
-fn discounting(problem: &Problem, episodes: &Episodes) -> (Vec<f64>, f64, f64) {
-    let longest = episodes.lengths.iter().max().map_or(0, |&length| length as usize);
-    let powers: Vec<f64> = problem.objective.weights().take(longest).collect();
-    let mut counts = vec![0.0; longest];
-    episodes.lengths.iter().for_each(|&length| counts[length as usize - 1] += 1.0);
-    (1..longest).rev().for_each(|step| counts[step - 1] += counts[step]);
-    let shift = chi_square(counts.iter().copied().zip(powers.iter().copied()));
-    let mean = dot(&counts, &powers) / episodes.step_count() as f64;
-    (powers, mean, shift)
-}
-
 impl Baseline<'_> {
     /// The weight of each step's score in ∇V(θ; z): its advantage, times γᵗ blended with uniform weights.
     fn score_weights(&self, episodes: &Episodes, shadow_reward: &[f64]) -> Vec<f64> {
@@ -69,7 +57,7 @@ impl Baseline<'_> {
             add_scaled(&mut weights[span.clone()], -1.0, &values[span.start + episode..]);
         }
         let mean_advantage = weights.iter().sum::<f64>() / weights.len() as f64;
-        let (powers, mean_power, shift) = discounting(self.problem, episodes);
+        let Discounting { powers, mean: mean_power, chi_square: shift } = discounting(self.problem, episodes);
         let share = occupancy_share(shift, &self.problem.settings.learning);
         let each = 1.0 / episodes.lengths.len() as f64;
         for span in spans(&episodes.lengths) {
@@ -140,11 +128,11 @@ impl OnPolicy {
         let baseline = Baseline { problem, values: Some(&critic) };
         let fading = (1.0 + fresh.steps as f64 / learning.on_policy_fading).sqrt().recip();
         let divergence = learning.trust_region * fading.sqrt();
-        let chi_square = discounting(problem, episodes).2;
+        let chi_square = discounting(problem, episodes).chi_square;
         let gauges = if problem.settings.estimator == Estimator::VarianceReduced {
-            let parts = self.recursion.update(&sampler, &baseline, episodes, fresh.smoothed);
+            self.recursion.update(&sampler, &baseline, episodes, fresh.smoothed);
             trust_region_step(policy, problem, &mut self.adam, episodes, &self.recursion.gradient, divergence / 2.0);
-            Gauges { norm: norm(&self.recursion.gradient), variance: variance_of_mean(&parts).unwrap_or(f64::NAN), chi_square }
+            Gauges { norm: norm(&self.recursion.gradient), variance: self.recursion.variance, chi_square }
         } else {
             let weights = weights_of_x(fresh, &sampler, &baseline);
             if problem.optimizer() == Optimizer::Adam {

@@ -23,13 +23,16 @@ pub(crate) struct Schedule {
     pub keeps_scaling: bool,
     /// The steps of the longest episode so far.
     pub longest: u32,
+    /// The share of the budget that calibration would need, if a limit binds.
+    #[serde(default)]
+    pub calibration_share: f64,
 }
 
 impl Schedule {
     /// The share of the budget that goes on the last trials. It holds one long episode, unless that is over a quarter.
     pub(super) fn trial_share(&self, problem: &Problem) -> f64 {
         let (budget, learning) = (problem.settings.budget, &problem.settings.learning);
-        let share = if problem.goal.limits.is_empty() { learning.trial_share } else { learning.limit_trial_share };
+        let share = learning.trial_share.max(self.calibration_share);
         budget.spent(self.longest.into(), 1).map_or(0.0, |one| share.max(one.min(0.25)))
     }
 
@@ -41,7 +44,7 @@ impl Schedule {
 }
 
 /// The steps that the budget is expected to come to, which is infinite if there is none.
-fn planned_steps(problem: &Problem, clock: Clock) -> f64 {
+pub(super) fn planned_steps(problem: &Problem, clock: Clock) -> f64 {
     let budget = problem.settings.budget;
     let spent = budget.spent(clock.steps, clock.episodes).filter(|spent| *spent > 0.0);
     spent.map_or(budget.steps.map_or(f64::INFINITY, |all| all as f64), |spent| clock.steps as f64 / spent)

@@ -1,11 +1,12 @@
-//! How a network's run ends: which policy is written, and when a run with no budget has no more to gain.
+//! How a run ends: which network is written, when it has no more to gain, and the assessment that follows.
 
+pub(crate) mod ending;
 pub(crate) mod selection;
 
 use crate::problem::{Estimator, Problem};
 use crate::progress::Stop;
 use crate::utility::Utility;
-use selection::{Candidate, Selection};
+use selection::Selection;
 use serde::{Deserialize, Serialize};
 
 /// The greatest utility that the declared ranges allow, for a cumulative reward whose steps can pay something.
@@ -18,23 +19,14 @@ fn ceiling(problem: &Problem) -> Option<f64> {
     Some(best_step * problem.objective.total()).filter(|ceiling| ceiling.is_normal() && *ceiling > 0.0)
 }
 
-/// How far `candidate` is from the [`ceiling`], if its episodes so far put it next to that.
-pub(crate) fn gap_at_ceiling(problem: &Problem, candidate: &Candidate) -> Option<f64> {
-    let ceiling = ceiling(problem)?;
-    Some((ceiling - candidate.value).max(0.0)).filter(|gap| *gap <= problem.settings.learning.converged_gap * ceiling)
-}
-
 /// The best merit at the last real gain, and the steps then.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Record(Option<(f64, u64)>);
 
 impl Record {
-    /// Why a run with no budget could stop, after `steps` steps.
+    /// Why a run with no budget could stop, after `steps` steps. `Converged` is only a claim, for the assessment to test.
     pub(crate) fn verdict(&mut self, problem: &Problem, selection: &Selection, steps: u64) -> Option<Stop> {
         let (learning, best) = (&problem.settings.learning, selection.best(problem)?);
-        if gap_at_ceiling(problem, best).is_some() && best.episodes >= learning.converged_episodes {
-            return Some(Stop::Converged);
-        }
         let merit = selection.merit(problem, best, -learning.doubt);
         if self.0.is_none_or(|(record, _)| merit > record + learning.stall_gain * record.abs()) {
             self.0 = Some((merit, steps));
@@ -42,6 +34,8 @@ impl Record {
         let least = learning.stall_steps * if problem.settings.estimator == Estimator::Fitted { 1 } else { 10 };
         // While every episode has earned the same, learning has not begun, and it gets ten times as long.
         let least = if selection.has_varied() { least } else { 10 * least };
-        self.0.filter(|&(_, then)| steps >= least.max(2 * then)).map(|_| Stop::Stalled)
+        let stalled = self.0.filter(|&(_, then)| steps >= least.max(2 * then)).map(|_| Stop::Stalled);
+        let is_at_ceiling = ceiling(problem).is_some_and(|ceiling| ceiling - best.value <= learning.converged_gap * ceiling);
+        stalled.or(is_at_ceiling.then_some(Stop::Converged))
     }
 }

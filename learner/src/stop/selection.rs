@@ -1,9 +1,10 @@
 //! Which network to write. It is the newest, unless another is safer or its own episodes show it to be better.
 
+use crate::network::calibration::{Measure, Targets};
 use crate::problem::Problem;
-use crate::utility::Utility;
+use crate::utility::{Limit, Utility};
 use fitgrad_common::policy::Network;
-use fitgrad_numerics::vector::{add_scaled, scaled};
+use fitgrad_numerics::vector::{add_scaled, mean_and_error, scaled, shifted};
 use serde::{Deserialize, Serialize};
 
 /// A policy that could be written, with what its own episodes have shown.
@@ -19,6 +20,16 @@ pub(crate) struct Candidate {
     pub value: f64,
     /// Their mean undiscounted total of the shadow reward, unless they were run by a release that did not keep it.
     pub total: Option<f64>,
+    /// Their mean of the total behind each limit.
+    #[serde(default)]
+    pub limited: Vec<f64>,
+}
+
+impl Candidate {
+    /// The total behind `limit`, which has this `position` in its goal.
+    pub(crate) fn limited(&self, position: usize, limit: &Limit) -> f64 {
+        self.limited.get(position).copied().unwrap_or(self.occupancy[limit.place])
+    }
 }
 
 /// What each episode of a round gave.
@@ -27,24 +38,36 @@ pub(crate) struct Outcomes {
     /// The undiscounted and the discounted total of the shadow reward.
     pub totals: Vec<f64>,
     pub values: Vec<f64>,
-    /// The discounted total for each limit.
+    /// The total behind each limit, up to the cut.
     pub costs: Vec<Vec<f64>>,
+    /// The mean of that, with what follows the cut.
+    pub measure: Measure,
+    pub mean_length: f64,
+    /// The mean of γᵗ at the cut, and of Σ γᵗ from there on. Both are zero for an episode that terminated.
+    pub beyond: [f64; 2],
 }
 
 /// The recent variance of something that each episode gives.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Noise {
     variance: f64,
+    #[serde(default)]
+    count: f64,
     last: Option<f64>,
 }
 
 impl Noise {
-    /// Differences of successive episodes give a variance even from rounds of one.
+    /// Differences of successive episodes give a variance even from rounds of one, though that has the policy's drift in it.
     fn observe(&mut self, values: &[f64], memory: f64) {
         let count = values.len() as f64;
-        let weight = if self.last.is_some() { memory.max(2.0 * count) } else { 0.0 };
-        let squares: f64 = values.iter().map(|&value| 0.5 * (value - self.last.replace(value).unwrap_or(value)).powi(2)).sum();
-        self.variance = (weight * self.variance + squares) / (weight + count);
+        let weight = if self.last.is_some() { memory.max(2.0 * count).min(self.count) } else { 0.0 };
+        self.count += count;
+        let found = match (values, self.last) {
+            (&[only], last) => 0.5 * (only - last.unwrap_or(only)).powi(2),
+            _ => count * mean_and_error(values).1.powi(2),
+        };
+        self.last = values.last().copied();
+        self.variance = (weight * self.variance + count * found) / (weight + count);
     }
 }
 
@@ -55,12 +78,21 @@ pub(crate) struct Selection {
     of_totals: Noise,
     of_values: Noise,
     of_costs: Vec<Noise>,
+    #[serde(default)]
+    has_varied: bool,
+    #[serde(default)]
+    pub targets: Targets,
+    /// The recent means of those of [`Outcomes`].
+    #[serde(default)]
+    pub mean_length: f64,
+    #[serde(default)]
+    pub beyond: [f64; 2],
 }
 
 impl Selection {
-    /// The standard error of a candidate's utility.
-    pub(crate) fn error(&self, candidate: &Candidate) -> f64 {
-        (self.of_values.variance / candidate.episodes).sqrt()
+    /// The sampling error of a utility from this many `episodes`.
+    pub(crate) fn error(&self, episodes: f64) -> f64 {
+        (self.of_values.variance / episodes).sqrt()
     }
 
     /// The deviation of one episode's total for each limit.
@@ -68,18 +100,33 @@ impl Selection {
         self.of_costs.iter().map(|noise| noise.variance.sqrt()).collect()
     }
 
+    /// Forgets the noise of costs, most of which came from the swings of training.
+    pub(crate) fn forget_cost_noise(&mut self) {
+        self.of_costs.iter_mut().for_each(|noise| noise.count = 0.0);
+    }
+
     /// Whether any two episodes have earned differently.
     pub(crate) fn has_varied(&self) -> bool {
-        self.of_totals.variance > 0.0
+        self.has_varied
     }
 
     /// Learns how noisy episodes are.
     pub(crate) fn observe(&mut self, outcomes: &Outcomes, problem: &Problem) {
-        let memory = problem.settings.learning.noise_episodes;
+        let learning = &problem.settings.learning;
+        let memory = learning.noise_episodes;
+        self.has_varied |= outcomes.totals.iter().any(|&total| total != self.of_totals.last.unwrap_or(outcomes.totals[0]));
         self.of_totals.observe(&outcomes.totals, memory);
         self.of_values.observe(&outcomes.values, memory);
         self.of_costs.resize(outcomes.costs.len(), Noise::default());
-        self.of_costs.iter_mut().zip(&outcomes.costs).for_each(|(noise, costs)| noise.observe(costs, memory));
+        self.of_costs
+            .iter_mut()
+            .zip(&outcomes.costs)
+            .for_each(|(noise, costs)| noise.observe(costs, learning.cost_noise_episodes));
+        let share = if self.mean_length > 0.0 { (outcomes.measure.episodes / memory).min(1.0) } else { 1.0 };
+        self.mean_length += share * (outcomes.mean_length - self.mean_length);
+        let towards = shifted(&outcomes.beyond, -1.0, &self.beyond);
+        add_scaled(&mut self.beyond, share, &towards);
+        self.beyond = self.beyond.map(|x| if x.is_nan() { f64::INFINITY } else { x });
     }
 
     /// Credits `policy` with its `outcomes`, after `steps` steps of the run.
@@ -94,6 +141,7 @@ impl Selection {
                 occupancy,
                 value: 0.0,
                 total: None,
+                limited: Vec::new(),
             });
             self.candidates.len() - 1
         });
@@ -102,6 +150,8 @@ impl Selection {
         let share = count / candidate.episodes;
         candidate.occupancy = scaled(1.0 - share, &candidate.occupancy);
         add_scaled(&mut candidate.occupancy, share, &outcomes.occupancy);
+        candidate.limited.resize(outcomes.costs.len(), 0.0);
+        candidate.limited = shifted(&scaled(1.0 - share, &candidate.limited), share, &outcomes.measure.totals);
         let total = outcomes.totals.iter().sum::<f64>() / count;
         candidate.total = Some(candidate.total.map_or(total, |earlier| earlier + share * (total - earlier)));
         self.candidates
@@ -137,13 +187,13 @@ impl Selection {
         mean + errors * (noise.variance / candidate.episodes).sqrt()
     }
 
-    /// By how much a candidate may break the limits, allowing `errors` standard errors.
+    /// By how much a candidate may miss the targets of the limits, allowing `errors` standard errors.
     fn excess(&self, problem: &Problem, candidate: &Candidate, errors: f64) -> f64 {
-        let excess = |(limit, noise): (&crate::utility::Limit, &Noise)| {
-            let total = candidate.occupancy[limit.place] + errors * (noise.variance / candidate.episodes).sqrt();
-            (total - limit.value).max(0.0) / (limit.value.abs() + 1e-9)
+        let excess = |(position, (limit, noise)): (usize, (&Limit, &Noise))| {
+            let total = candidate.limited(position, limit) + errors * (noise.variance / candidate.episodes).sqrt();
+            (total - self.targets.totals.get(position).unwrap_or(&limit.value)).max(0.0) / (limit.value.abs() + 1e-9)
         };
-        problem.goal.limits.iter().zip(&self.of_costs).map(excess).sum()
+        problem.goal.limits.iter().zip(&self.of_costs).enumerate().map(excess).sum()
     }
 
     /// Safety first, then merit.
@@ -173,6 +223,6 @@ impl Selection {
     /// The candidate that more episodes could most likely show to be the best.
     pub(crate) fn most_promising(&self, problem: &Problem) -> Option<&Candidate> {
         let learning = &problem.settings.learning;
-        self.first(|_, candidate| self.rank(problem, candidate, learning.hopeful_errors, learning.doubt))
+        self.first(|_, candidate| self.rank(problem, candidate, 0.0, learning.doubt))
     }
 }

@@ -103,7 +103,7 @@ impl Checkpoint {
     pub fn restore(self, problem: &Problem) -> Result<Training> {
         let mut training = Training::new(problem)?;
         training.archive(problem, &mut Restoring(&self.sections))?;
-        training.restore_replay(problem, self.replay.forgotten, self.episodes);
+        training.resume(problem, self.replay.forgotten, self.episodes);
         Ok(training)
     }
 }

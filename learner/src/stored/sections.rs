@@ -29,6 +29,9 @@ pub(crate) const SECONDS: Kind = durable("seconds", 1);
 pub(crate) const CLOCK: Kind = durable("clock", 1);
 pub(crate) const LENGTHS: Kind = durable("lengths", 1);
 pub(crate) const FINDINGS: Kind = durable("findings", 1);
+pub(crate) const SEEN: Kind = rebuildable("seen", 1);
+pub(crate) const NEWEST: Kind = rebuildable("newest", 1);
+pub(crate) const ENDING: Kind = rebuildable("ending", 1);
 pub(crate) const REPLAY: Kind = durable("replay", 1);
 pub(crate) const EPISODES: Kind = durable("episodes", 1);
 
@@ -39,9 +42,11 @@ pub(crate) const SLACK: Kind = rebuildable("slack", 1);
 pub(crate) const MARGINS: Kind = rebuildable("margins", 1);
 pub(crate) const FIRST_ORDER: Kind = rebuildable("first-order", 1);
 pub(crate) const RECURSION: Kind = rebuildable("recursion", 1);
-pub(crate) const GUESSES: Kind = rebuildable("guesses", 1);
+pub(crate) const GUESS: Kind = rebuildable("guess", 1);
+pub(crate) const BOUND: Kind = rebuildable("bound", 1);
+pub(crate) const OPTIMISM: Kind = rebuildable("optimism", 1);
+pub(crate) const SETTLING: Kind = rebuildable("settling", 1);
 pub(crate) const EXPLORER: Kind = rebuildable("explorer", 1);
-pub(crate) const SNAPSHOT: Kind = rebuildable("snapshot", 1);
 pub(crate) const DISCOVERY: Kind = rebuildable("discovery", 1);
 
 pub(crate) const NETWORK: Kind = durable("network", 1);
@@ -51,6 +56,8 @@ pub(crate) const SCHEDULE: Kind = durable("schedule", 1);
 pub(crate) const ESTIMATOR: Kind = rebuildable("estimator", 1);
 pub(crate) const MOMENTS: Kind = rebuildable("moments", 1);
 pub(crate) const RECORD: Kind = rebuildable("record", 1);
+pub(crate) const ANCHORS: Kind = rebuildable("anchors", 1);
+pub(crate) const CALIBRATION: Kind = rebuildable("calibration", 1);
 pub(crate) const GAUGES: Kind = rebuildable("gauges", 1);
 
 /// Saves values, or restores them. A learner lists its sections once, for both.

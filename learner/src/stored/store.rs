@@ -74,10 +74,8 @@ impl Store {
     pub fn save(&mut self, mut checkpoint: Checkpoint, training: &Training) -> Result<()> {
         let [next, newest, previous] = NAMES.map(|name| self.folder.join(name));
         let save = || {
-            if let Some(replay) = training.replay() {
-                checkpoint.replay.forgotten = replay.numbers().start;
-                checkpoint.replay.shards = self.write_shards(replay)?;
-            }
+            checkpoint.replay.forgotten = training.replay().numbers().start;
+            checkpoint.replay.shards = self.write_shards(training.replay())?;
             let (shards, bytes) = (checkpoint.replay.shards.clone(), checkpoint.encode());
             atomic(&next, |file| file.write_all(&bytes))?;
             if newest.exists() {

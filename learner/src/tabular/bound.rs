@@ -1,96 +1,94 @@
-//! Optimistic planning, and the bound on suboptimality that duality makes of it.
+//! The bound on suboptimality: the most that any policy could earn in the [`Region`], less the least that this one could.
 //!
-//! For any shadow reward z, F(λ\*) ≤ V\*(z) - F\*(z). V\*(z) is planned on the fitted model with a bonus for sampling error.
+//! For any shadow reward z, F(λ\*) ≤ V\*(z) - F\*(z), so the first is a plan for a cumulative reward.
 
 use super::chain::Chain;
-use super::exact::ENDLESS;
-use super::plan::Plan;
-use super::uncertainty::Evidence;
-use crate::utility::{Goal, Tangent, Utility};
-use fitgrad_common::spaces::Signal;
-use fitgrad_numerics::vector::extent;
+use super::counts::Counts;
+use super::region::Region;
+use crate::problem::Problem;
+use crate::utility::{Tangent, Utility};
+use fitgrad_common::policy::Tabular;
+use fitgrad_numerics::vector::{extent, scaled};
+use serde::{Deserialize, Serialize};
 
-/// How much to add to each pair's reward: `deviations` standard errors, and `surprises` unseen outcomes of the widest span.
-#[derive(Clone, Copy)]
-pub(crate) struct Optimism {
-    pub deviations: f64,
-    pub surprises: f64,
-    /// The least that the span is taken to be.
-    pub leap: f64,
+/// The optimum is bounded afresh when the steps have grown by this factor. An earlier bound on it still holds.
+const GROWTH: f64 = 1.3;
+/// The Frank-Wolfe steps down a utility that is not of totals alone.
+const DESCENTS: usize = 2;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Bound {
+    /// The least bound on the optimum so far.
+    optimum: Option<f64>,
+    /// The steps when one was last found.
+    planned_at: f64,
+    /// The states' values in that plan.
+    values: Vec<f64>,
 }
 
-impl Evidence<'_> {
-    /// The most that `shadow_reward` can pay for a step, with signals in `ranges`.
-    fn best_pay(self, shadow_reward: &[f64], ranges: &[(f64, f64)]) -> f64 {
-        let (pairs, weights) = shadow_reward.split_at(self.counts.tried.len());
-        let of_signals =
-            weights.iter().zip(ranges).filter(|(weight, _)| **weight != 0.0).map(|(w, (low, high))| (w * low).max(w * high));
-        extent(pairs.iter().copied()).1 + of_signals.sum::<f64>()
-    }
-
-    /// Plans with bonuses that are sized from `values`, and with untried pairs worth the most that `ranges` allow.
-    pub(crate) fn optimistic_plan(
-        self,
-        shadow_reward: &[f64],
-        ranges: &[(f64, f64)],
-        optimism: Optimism,
-        (values, guess): (&[f64], &[f64]),
-        iterations: usize,
-    ) -> Plan {
-        let (best, total) = (self.best_pay(shadow_reward, ranges), self.process.objective.total());
-        // An untried pair stays where it is for the whole of T, or ends at once where T is infinite.
-        let untried = if total.is_finite() { best.max(best / total) } else { best.max(best * self.counts.mean_length()) };
-        let (variances, span) =
-            (self.variances(shadow_reward, values), self.span(shadow_reward, ranges, values).max(optimism.leap));
-        let mut rewards = self.process.rewards(shadow_reward);
-        for (pair, (reward, &n)) in rewards.iter_mut().zip(&self.counts.tried).enumerate() {
-            *reward = match n {
-                0.0 if self.counts.is_open(pair) => untried,
-                0.0 => f64::NEG_INFINITY,
-                _ => *reward + optimism.deviations * (variances[pair] / n).sqrt() + optimism.surprises * span / n,
-            };
+/// The least that `utility` could be for the policy of `chain`, if the signals have ranges.
+fn least(problem: &Problem, region: &Region, utility: &dyn Utility, chain: &Chain, slack: f64) -> Option<f64> {
+    let (layout, policy) = (&problem.cells.layout, &chain.policy);
+    let mut tangent = utility.tangent(&chain.occupancy, slack);
+    if utility.is_of_totals() {
+        let mut worst = chain.occupancy.clone();
+        for (place, slope) in tangent.shadow_reward.iter().enumerate().filter(|(_, slope)| **slope != 0.0) {
+            let sign = -slope.signum();
+            worst[place] = sign * region.optimist(&layout.only(place, sign), Some(policy))?.greatest(&mut Vec::new());
         }
-        // A state whose every action a mask has barred was never entered; it still needs a value.
-        for row in self.counts.table.rows().filter(|row| !row.clone().any(|pair| self.counts.is_open(pair))) {
-            rewards[row].fill(untried);
-        }
-        Plan::new(self.process, &rewards, guess, iterations)
+        return Some(utility.value(&worst));
     }
+    let (mut lowest, mut values) = (utility.value(&chain.occupancy), Vec::new());
+    for _ in 0..DESCENTS {
+        let pessimist = region.optimist(&scaled(-1.0, &tangent.shadow_reward), Some(policy))?;
+        let on_plane = -pessimist.greatest(&mut values) - tangent.conjugate;
+        let occupancy = pessimist.occupancy(policy, &values);
+        lowest = lowest.min(on_plane).min(utility.value(&occupancy));
+        tangent = utility.tangent(&occupancy, slack);
+    }
+    Some(lowest.max(utility.range().0))
+}
 
-    /// How far the policy of `chain` may be from the optimum, or none while the declared `signals` allow no bound.
-    /// `guess` carries the optimistic values from one call to the next.
-    pub(crate) fn suboptimality_bound(
-        self,
+impl Bound {
+    /// How far the policy of `chain` may be from the optimum, or none while the declared ranges allow no bound.
+    /// `priced` has the limits' multipliers, and lies above the utility of every policy that keeps them.
+    pub(crate) fn find(
+        &mut self,
+        problem: &Problem,
+        counts: &Counts,
         chain: &Chain,
-        goal: &Goal,
-        (tangent, slack): (&Tangent, f64),
-        signals: &[Signal],
-        guess: &mut Vec<f64>,
+        (priced, slack): (Option<&Tangent>, f64),
+        is_last: bool,
     ) -> Option<f64> {
-        let (shadow_reward, objective) = (&tangent.shadow_reward, self.process.objective);
-        let weights = &shadow_reward[self.counts.tried.len()..];
-        let ranges: Vec<(f64, f64)> =
-            signals.iter().zip(&self.counts.seen).map(|(signal, seen)| signal.range.unwrap_or(*seen)).collect();
-        let best = self.best_pay(shadow_reward, &ranges);
-        let declared = signals.iter().zip(weights).all(|(signal, weight)| signal.range.is_some() || *weight == 0.0);
-        let ceiling = if declared { objective.value_range((best, best), f64::INFINITY).1 } else { f64::INFINITY };
-        // A fitted policy that never ends has only not yet seen its way out.
-
-        if ceiling.is_infinite() && self.counts.has_untried() || chain.mass() > ENDLESS {
-            return None;
+        let (goal, steps) = (&problem.goal, counts.steps());
+        let region = Region::new(counts, problem.objective, &problem.spec.signals);
+        if is_last || steps >= GROWTH * self.planned_at {
+            let bare = goal.tangent(&chain.occupancy, slack);
+            for plane in std::iter::once(&bare).chain(priced) {
+                let found =
+                    region.optimist(&plane.shadow_reward, None).map(|best| best.greatest(&mut self.values) - plane.conjugate);
+                self.optimum = self.optimum.into_iter().chain(found).reduce(f64::min);
+            }
+            self.planned_at = steps;
         }
-        let values = chain.values(&self.process.rewards(shadow_reward), &[]).states;
-        // An outcome that n steps have not shown has a chance under 3/n. It may lead to a state that none has entered.
-        let unknown_state = self.counts.known_states() < self.counts.starts.len();
-        let leap = if unknown_state { ceiling - extent(values.iter().copied()).0.min(0.0) } else { 0.0 };
-        let optimism = Optimism { deviations: 2.0, surprises: 3.0, leap };
-        let plan = self.optimistic_plan(shadow_reward, &ranges, optimism, (&values, guess), 20);
-        // A start that was never drawn could be worth more than any that was.
-        let (low, high) = extent(plan.states.iter().zip(&self.counts.starts).filter(|(_, n)| **n > 0.0).map(|(value, _)| *value));
-        let best = (plan.value + (high - low) / self.counts.episodes().sqrt()).min(ceiling) - tangent.conjugate;
-        *guess = plan.states;
-        let (error, unseen) = self.error(chain, &goal.tangent(&chain.occupancy, slack).shadow_reward);
-        Some((best - goal.value(&chain.occupancy) + 2.0 * error + unseen).max(0.0))
-            .filter(|bound| bound.is_finite() && *bound < 1e9 * (1.0 + unseen + error))
+        let optimum = self.optimum?.min(goal.range().1);
+        let of_terms =
+            goal.terms.iter().map(|(weight, term)| Some(weight * least(problem, &region, &**term, chain, slack / weight)?));
+        let gap = optimum - of_terms.sum::<Option<f64>>()?;
+        // With no discount, a loop that never ends stands for an infinite total.
+        let (low, high) = extent(counts.seen.iter().flat_map(|seen| [seen.0, seen.1]));
+        Some(gap.max(0.0)).filter(|_| gap.is_finite() && (problem.objective.total().is_finite() || gap < 1e7 * high.max(-low)))
+    }
+
+    /// The policy that takes the pairs which hold the bound on the optimum up.
+    pub(crate) fn most_doubtful(&self, problem: &Problem, counts: &Counts, shadow_reward: &[f64]) -> Option<Tabular> {
+        let region = Region::new(counts, problem.objective, &problem.spec.signals);
+        let optimist = region.optimist(shadow_reward, None).filter(|_| !self.values.is_empty())?;
+        let mut weights = optimist.backups(&self.values);
+        for row in counts.table.rows() {
+            let best = extent(weights[row.clone()].iter().copied()).1;
+            weights[row].iter_mut().for_each(|value| *value = f64::from(*value >= best - 1e-9 * best.abs()));
+        }
+        Some(Tabular::from_weights(counts.table.clone(), weights))
     }
 }

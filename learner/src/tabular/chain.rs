@@ -81,6 +81,12 @@ impl Process {
         reached
     }
 
+    /// V of a stationary `policy` with no horizon. The rewards of pairs that it never takes do not matter.
+    pub(crate) fn state_values(&self, policy: &Tabular, rewards: &[f64]) -> Vec<f64> {
+        let paid: Vec<f64> = policy.probabilities.iter().zip(rewards).map(|(&p, r)| if p > 0.0 { p * r } else { 0.0 }).collect();
+        self.resolvent(&policy.probabilities).solve(&self.table().state_sums(&paid), false)
+    }
+
     pub(crate) fn resolvent(&self, probabilities: &[f64]) -> Resolvent {
         let (model, discount) = (&self.model, self.objective.solvable_discount());
         let entries = probabilities.iter().enumerate().filter(|(_, p)| **p > 0.0).flat_map(|(pair, p)| {

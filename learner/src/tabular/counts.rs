@@ -114,8 +114,12 @@ impl Counts {
         self.starts.iter().sum()
     }
 
+    pub(crate) fn steps(&self) -> f64 {
+        self.tried.iter().sum()
+    }
+
     pub(crate) fn mean_length(&self) -> f64 {
-        self.tried.iter().sum::<f64>() / self.episodes()
+        self.steps() / self.episodes()
     }
 
     /// Whether `pair` may be taken, as far as masks have shown.
@@ -143,11 +147,6 @@ impl Counts {
     /// The policy that takes each action as often as the episodes did.
     pub(crate) fn behaviour(&self, layers: usize) -> Tabular {
         self.uniform_over(layers, |pair| self.tried[pair])
-    }
-
-    /// Whether any open pair was never tried.
-    pub(crate) fn has_untried(&self) -> bool {
-        (0..self.tried.len()).any(|pair| self.tried[pair] == 0.0 && self.is_open(pair))
     }
 
     /// The number of states that episodes have acted in.

@@ -15,7 +15,7 @@ use fitgrad_numerics::vector::largest;
 use std::sync::Arc;
 
 /// An expected length beyond which an undiscounted episode counts as endless.
-pub(super) const ENDLESS: f64 = 1e9;
+const ENDLESS: f64 = 1e9;
 
 /// The smoothing that is left in an optimum, as a share of what there is to gain.
 const ACCURACY: f64 = 1e-7;
@@ -30,6 +30,13 @@ pub struct Solution {
     pub converged: bool,
     /// An optimal policy. With a horizon it is timed.
     pub policy: Tabular,
+}
+
+impl Solution {
+    /// Whether the search converged, or duality shows that it came within four digits.
+    pub fn is_optimal(&self) -> bool {
+        self.converged || self.gap <= 1e-4 * self.optimum.abs()
+    }
 }
 
 /// Prepares a known model, and refuses one on which the objective has no meaning.
@@ -68,7 +75,7 @@ pub(crate) fn check_size(pairs: usize, objective: Objective) -> Result<()> {
 }
 
 /// The plan that makes a limit's total least, among the actions that `prior` takes. Its value is minus that total.
-pub(crate) fn thriftiest(process: &Process, limit: &Limit, prior: &Tabular) -> Plan {
+fn thriftiest(process: &Process, limit: &Limit, prior: &Tabular) -> Plan {
     let mut shadow_reward = vec![0.0; process.table().pairs.len() + process.model.names.len()];
     shadow_reward[limit.place] = -1.0;
     Plan::new(process, &allowed_only(process.rewards(&shadow_reward), prior), &[], 1000)
@@ -77,16 +84,26 @@ pub(crate) fn thriftiest(process: &Process, limit: &Limit, prior: &Tabular) -> P
 /// Maximises `goal` on `process`. A search that is not linear stops after about `effort` operations, if it has not converged.
 pub fn solve(process: &Process, goal: &Goal, effort: f64) -> Result<Solution> {
     let prior = Tabular::uniform(process.table().clone(), process.stages());
+    if let Some(limit) = goal.limits.iter().find(|limit| limit.per_episode) {
+        refuse!("the {limit} has no exact solution here; use --limit with --discount 1 and the episode's length as --horizon");
+    }
     let tolerance = |limit: &Limit| 1e-7 * limit.value.abs().max(1e-2);
     for limit in &goal.limits {
-        let least = 0.0 - thriftiest(process, limit, &prior).value;
-        if least > limit.value + tolerance(limit) {
-            return Err(limit.unmet(least, ""));
+        let plan = thriftiest(process, limit, &prior);
+        let least = 0.0 - plan.value;
+        if plan.converged && least > limit.value + tolerance(limit) {
+            fail!("no policy can meet the {limit}: the least `{}` that can be reached is {least:.6}", limit.name);
         }
     }
-    let plan = |shadow_reward: &[f64]| Plan::new(process, &process.rewards(shadow_reward), &[], 10_000);
+    let plan = |shadow_reward: &[f64]| {
+        let plan = Plan::new(process, &process.rewards(shadow_reward), &[], 10_000);
+        if !plan.converged {
+            fail!("policy iteration did not converge on this model; lower the --discount");
+        }
+        Ok(plan)
+    };
     let (chain, ceiling, converged) = if goal.is_cumulative() {
-        let plan = plan(&goal.tangent(&process.occupancy(vec![0.0; prior.table.pairs.len()]), 0.0).shadow_reward);
+        let plan = plan(&goal.tangent(&process.occupancy(vec![0.0; prior.table.pairs.len()]), 0.0).shadow_reward)?;
         let temperature = if process.objective.total().is_finite() { 1e-14 * largest(&plan.states) } else { 0.0 };
         (Chain::new(process, plan.policy(process, temperature)), plan.value, true)
     } else {
@@ -95,7 +112,7 @@ pub fn solve(process: &Process, goal: &Goal, effort: f64) -> Result<Solution> {
             .solves
             .set((effort / solve_cost(process.table(), process.model.next.len(), process.objective) as f64).max(100.0) as isize);
         let point = search.run(&prior, f64::INFINITY, (ACCURACY, 0.0));
-        (point.chain, plan(&point.tangent.shadow_reward).value - point.tangent.conjugate, search.solves.get() > 0)
+        (point.chain, plan(&point.tangent.shadow_reward)?.value - point.tangent.conjugate, search.solves.get() > 0)
     };
     let optimum = goal.value(&chain.occupancy);
     require_ending(&chain)?;

@@ -2,10 +2,12 @@
 
 use super::chain::Chain;
 use super::learner::{Improved, TableLearner};
+use super::margins::standings;
 use super::plan::Plan;
 use super::search::{HARD_WALLS, Search, allowed_only, moved};
 use super::shared_features;
 use super::uncertainty::Evidence;
+use crate::assessment::margin::Test;
 use crate::optimizer::Optimizer;
 use crate::problem::{Class, Problem};
 use crate::utility::Utility;
@@ -15,10 +17,16 @@ use fitgrad_common::policy::Tabular;
 const RELAXATION: f64 = 9.0;
 
 impl TableLearner {
-    pub(super) fn improve_fitted<'a>(&mut self, problem: &Problem, evidence: Evidence<'a>, last: bool) -> Improved<'a> {
+    pub(super) fn improve_fitted<'a>(
+        &mut self,
+        problem: &Problem,
+        evidence: Evidence<'a>,
+        test: &Test,
+        last: bool,
+    ) -> Improved<'a> {
         let (Evidence { counts, process }, goal) = (evidence, &problem.goal);
         let prior = counts.tried_policy(problem.layers());
-        let accuracy = (1.0 / counts.tried.iter().sum::<f64>().sqrt()).clamp(3e-4, 0.1);
+        let accuracy = (1.0 / counts.steps().sqrt()).clamp(3e-4, 0.1);
         let allowance = |ample: bool| {
             let (operations, fewest) = if ample { (400_000_000, 200) } else { (4_000_000, 30) };
             (operations / counts.solve_cost(problem.objective)).clamp(fewest, 20_000) as isize
@@ -32,20 +40,25 @@ impl TableLearner {
             let plan = Plan::new(
                 process,
                 &allowed_only(process.rewards(&tangent.shadow_reward), &prior),
-                &self.guesses[0],
+                &self.guess,
                 if last { 200 } else { 6 },
             );
             self.slack = accuracy * plan.value.abs();
             let chain =
                 Chain::new(process, plan.policy(process, self.slack / process.objective.total().min(1e3 * counts.mean_length())));
-            self.guesses[0] = plan.states;
-            return Improved { chain, tangent, gradient_variance: None };
+            self.guess = plan.states;
+            return Improved { chain, tangent, gauges: None };
         }
         let mut policy = self.policy.clone();
         // The margins depend on the policy, so the last update finds them twice.
         for pass in (0..if last && !goal.limits.is_empty() { 2 } else { 1 }).rev() {
             let before = Chain::new(process, moved(&policy, &prior, &prior.probabilities, 0.0));
-            self.margins = goal.limits.iter().map(|limit| evidence.margin(&before, limit.place)).collect();
+            // A wider margin lowers the noise that called for it, so it narrows only by halves.
+            for (margin, standing) in self.margins.iter_mut().zip(standings(problem, evidence, &before, test, &self.optimism)) {
+                *margin = standing
+                    .margin
+                    .max(0.5 * (standing.margin + margin.min(standing.margin + 2.0 * (standing.margin - standing.bare_margin))));
+            }
             let search = Search::new(process, goal, &prior, (&self.margins, HARD_WALLS));
             search.solves.set(solves);
             policy = if natural {
@@ -55,7 +68,7 @@ impl TableLearner {
                 let slack = self.slack.max(RELAXATION * target);
                 let mut point = search.run(&Tabular::from_weights(prior.table.clone(), reopened), slack, (accuracy, 0.0));
                 // Near a wall a search can only crawl, so one from the middle is tried too whenever the run could end.
-                if !goal.limits.is_empty() && (last || self.has_doubled(counts)) {
+                if !goal.limits.is_empty() && (last || self.settling.has_doubled(counts)) {
                     search.solves.set(allowance(true));
                     let afresh = search.run(&prior, f64::INFINITY, (accuracy, 0.0));
                     if search.walled.tangent(&afresh.chain.occupancy, point.slack).value > point.tangent.value {
@@ -78,7 +91,7 @@ impl TableLearner {
             };
             if pass == 0 {
                 let chain = Chain::new(process, policy);
-                return Improved { tangent: search.walled.tangent(&chain.occupancy, self.slack), chain, gradient_variance: None };
+                return Improved { tangent: search.walled.tangent(&chain.occupancy, self.slack), chain, gauges: None };
             }
         }
         unreachable!("the last pass returns")

@@ -1,21 +1,28 @@
 //! Training a tabular policy: what all three estimators share.
 
+use super::bound::Bound;
 use super::chain::Chain;
 use super::counts::Counts;
-use super::exact::thriftiest;
+use super::exact::check_size;
 use super::explore::Explorer;
 use super::first_order::FirstOrder;
+use super::margins::{of_episode, standings};
+use super::optimism::Optimism;
+use super::settling::Settling;
 use super::uncertainty::Evidence;
+use crate::assessment::margin::Test;
 use crate::estimator::variance_reduced::Recursion;
 use crate::problem::{Estimator, Problem};
-use crate::progress::{Clock, Diagnostics, Lesson, Stop, Wish};
+use crate::progress::{Clock, Diagnostics, Lesson, Wish};
 use crate::stored::sections::{self, Archive};
+use crate::uncertainty::Gauges;
 use crate::utility::{Tangent, Utility};
 use fitgrad_common::Result;
 use fitgrad_common::episodes::Episodes;
+use fitgrad_common::error::Context;
 use fitgrad_common::policy::{Policy, Tabular};
 use fitgrad_common::random::{Purpose, stream};
-use fitgrad_numerics::vector::{norm, scaled, shifted};
+use fitgrad_numerics::vector::{scaled, shifted};
 
 /// A round's steps are held in memory, so rounds stop growing here.
 const LARGEST_ROUND: u64 = 1 << 21;
@@ -26,18 +33,19 @@ pub(crate) struct TableLearner {
     /// The policy to write.
     pub policy: Tabular,
     /// The policy of the next round.
-    behaviour: Tabular,
+    pub(super) behaviour: Tabular,
     /// The smoothing that the last update ended with.
     pub(super) slack: f64,
     /// How far inside each limit the policy stays.
     pub(super) margins: Vec<f64>,
     pub(super) first_order: FirstOrder,
     pub(super) recursion: Recursion,
-    /// The values of the last plans, for the policy and for the bound.
-    pub(super) guesses: [Vec<f64>; 2],
+    /// The values of the last plan.
+    pub(super) guess: Vec<f64>,
     explorer: Explorer,
-    /// The policy when the data were half as many, and their steps then.
-    snapshot: (Tabular, f64),
+    bound: Bound,
+    pub(super) optimism: Optimism,
+    pub(super) settling: Settling,
     /// The steps when a new state was last found.
     discovery: u64,
 }
@@ -47,12 +55,17 @@ pub(super) struct Improved<'a> {
     pub chain: Chain<'a>,
     /// The utility's tangent there, with the limits' multipliers.
     pub tangent: Tangent,
-    /// The variance of the gradient, where the estimator has its own.
-    pub gradient_variance: Option<f64>,
+    /// The gauges of the gradient, where that is not the model's own.
+    pub gauges: Option<Gauges>,
 }
 
 impl TableLearner {
-    pub(crate) fn new(problem: &Problem) -> Self {
+    pub(crate) fn new(problem: &Problem) -> Result<Self> {
+        if problem.goal.limits.iter().any(|limit| limit.per_episode) {
+            let objective = of_episode(problem.objective.cut(problem.spec.time_limit));
+            check_size(problem.cells.layout.pairs(), objective)
+                .or_refuse("--episode-limit takes an episode's steps as a horizon")?;
+        }
         let table = problem.cells.layout.table.clone();
         let uniform = Tabular::uniform(table.clone(), problem.layers());
         let policy = match &problem.settings.start {
@@ -62,19 +75,21 @@ impl TableLearner {
             },
             _ => uniform.clone(),
         };
-        Self {
+        Ok(Self {
             counts: Counts::new(table.clone(), problem.spec.signals.len()),
             behaviour: Tabular::from_weights(table, shifted(&scaled(0.95, &policy.probabilities), 0.05, &uniform.probabilities)),
-            snapshot: (policy.clone(), 0.0),
             discovery: 0,
             policy,
             slack: f64::INFINITY,
             margins: vec![0.0; problem.goal.limits.len()],
             first_order: FirstOrder::default(),
             recursion: Recursion::default(),
-            guesses: Default::default(),
+            guess: Vec::new(),
             explorer: Explorer::default(),
-        }
+            bound: Bound::default(),
+            optimism: Optimism::default(),
+            settling: Settling::default(),
+        })
     }
 
     /// Saves or restores the learner. Without the sections of its searches, they start afresh from the policy.
@@ -86,9 +101,11 @@ impl TableLearner {
         archive.section(sections::MARGINS, &mut self.margins)?;
         archive.section(sections::FIRST_ORDER, &mut self.first_order)?;
         archive.section(sections::RECURSION, &mut self.recursion)?;
-        archive.section(sections::GUESSES, &mut self.guesses)?;
+        archive.section(sections::GUESS, &mut self.guess)?;
         archive.section(sections::EXPLORER, &mut self.explorer)?;
-        archive.section(sections::SNAPSHOT, &mut self.snapshot)?;
+        archive.section(sections::BOUND, &mut self.bound)?;
+        archive.section(sections::OPTIMISM, &mut self.optimism)?;
+        archive.section(sections::SETTLING, &mut self.settling)?;
         archive.section(sections::DISCOVERY, &mut self.discovery).map(drop)
     }
 
@@ -118,119 +135,116 @@ impl TableLearner {
         }
     }
 
-    pub(crate) fn learn(&mut self, problem: &Problem, clock: Clock, episodes: &Episodes, last: bool) -> Lesson {
-        // The estimators change the learner while they read the counts, so the counts step out for the update.
-        let mut counts = std::mem::replace(&mut self.counts, Counts::new(Default::default(), 0));
-        let known = counts.known_states();
-        counts.add(episodes);
-        if counts.known_states() > known {
+    /// Counts `episodes`, and leaves the policy as it is.
+    pub(crate) fn absorb(&mut self, episodes: &Episodes) {
+        self.counts.add(episodes);
+    }
+
+    /// Runs `work` on the fitted model. It may change the learner, so the counts step out meanwhile.
+    fn on_model<T>(&mut self, problem: &Problem, work: impl FnOnce(&mut Self, Evidence) -> T) -> T {
+        let counts = std::mem::replace(&mut self.counts, Counts::new(Default::default(), 0));
+        let process = counts.fit(&problem.spec, problem.objective, &problem.goal);
+        let result = work(self, Evidence { counts: &counts, process: &process });
+        self.counts = counts;
+        result
+    }
+
+    /// Learns from a round, for a policy that will face `test`.
+    pub(crate) fn learn(&mut self, problem: &Problem, clock: Clock, episodes: &Episodes, test: &Test, is_last: bool) -> Lesson {
+        let known = self.counts.known_states();
+        self.absorb(episodes);
+        if self.counts.known_states() > known {
             self.discovery = clock.steps;
         }
-        let process = counts.fit(&problem.spec, problem.objective, &problem.goal);
-        let evidence = Evidence { counts: &counts, process: &process };
-        let fitted = problem.settings.estimator == Estimator::Fitted;
-        let Improved { chain, tangent, gradient_variance } = if fitted {
-            self.improve_fitted(problem, evidence, last)
-        } else {
-            self.improve_on_policy(problem, clock, evidence, &self.behaviour.clone(), episodes)
-        };
-        let mut lesson = self.diagnose(problem, clock, evidence, (&chain, &tangent), gradient_variance);
-        lesson.breach = breach(problem, evidence, &chain);
-        // A policy outside the limits can beat the optimum, so its distance from that says nothing.
-        lesson.diagnostics.suboptimality_bound.take_if(|_| lesson.breach.is_some());
-        lesson.settled = self.settled(problem, evidence, &chain, &lesson.diagnostics);
-        self.behaviour = match fitted {
-            true => self.explorer.behaviour(
-                clock.updates,
-                evidence,
-                &chain,
-                (&tangent.shadow_reward, problem.goal.is_cumulative()),
-                &problem.spec.signals,
-            ),
-            false => chain.policy.clone(),
-        };
-        // A step that overflowed is dropped, so that nothing but numbers reaches the actors or the user.
-        let is_finite = |policy: &Tabular| policy.probabilities.iter().all(|p| p.is_finite());
-        if is_finite(&chain.policy) {
-            self.policy = chain.policy;
-        }
-        if !is_finite(&self.behaviour) {
-            self.behaviour = counts.open_policy(1);
-        }
-        self.counts = counts;
-        lesson
+        self.on_model(problem, |this, evidence| {
+            let is_fitted = problem.settings.estimator == Estimator::Fitted;
+            this.optimism.observe(problem, evidence.process, &this.policy, evidence.counts.steps());
+            let improved = if is_fitted {
+                this.improve_fitted(problem, evidence, test, is_last)
+            } else {
+                this.improve_on_policy(problem, clock, evidence, test, episodes)
+            };
+            let mut lesson = this.diagnose(problem, clock, evidence, &improved, test);
+            let Improved { chain, tangent, .. } = improved;
+            lesson.settled =
+                this.settling.verdict(problem, evidence, &chain, &lesson.diagnostics, this.discovery).filter(|_| test.is_ripe);
+            this.optimism.remember(problem, &chain, evidence.counts.steps());
+            this.behaviour = match is_fitted {
+                true => this.explorer.behaviour(clock.updates, evidence, &chain, &tangent.shadow_reward, (problem, &this.bound)),
+                false => chain.policy.clone(),
+            };
+            // A step that overflowed is dropped, so that nothing but numbers reaches the actors or the user.
+            if is_finite(&chain.policy) {
+                this.policy = chain.policy;
+            }
+            if !is_finite(&this.behaviour) {
+                this.behaviour = evidence.counts.open_policy(1);
+            }
+            lesson
+        })
     }
 
-    fn diagnose(
-        &mut self,
-        problem: &Problem,
-        clock: Clock,
-        evidence: Evidence,
-        (chain, tangent): (&Chain, &Tangent),
-        variance: Option<f64>,
-    ) -> Lesson {
-        let (goal, slack) = (&problem.goal, self.slack);
-        let shadow_reward = goal.tangent(&chain.occupancy, slack).shadow_reward;
-        let gradient = chain.policy_gradient(&shadow_reward);
+    /// A policy that is made for `test`, after the last one has failed its own. `lesson` becomes its.
+    pub(crate) fn retreat(&mut self, problem: &Problem, clock: Clock, test: &Test, lesson: &mut Lesson) -> Option<Policy> {
+        self.on_model(problem, |this, evidence| {
+            let before = Chain::new(evidence.process, this.policy.clone()).occupancy;
+            let improved = this.improve_fitted(problem, evidence, test, true);
+            let is_lower = |place: usize| improved.chain.occupancy[place] < before[place] - 1e-4 * before[place].abs() - 1e-12;
+            if !is_finite(&improved.chain.policy) || !problem.goal.limits.iter().any(|limit| is_lower(limit.place)) {
+                return None;
+            }
+            *lesson = this.diagnose(problem, clock, evidence, &improved, test);
+            this.policy = improved.chain.policy;
+            Some(Policy::Tabular(this.policy.clone()))
+        })
+    }
+
+    /// The bound on the policy's suboptimality, from all the counts.
+    pub(crate) fn final_bound(&mut self, problem: &Problem) -> Option<f64> {
+        self.on_model(problem, |this, evidence| {
+            let chain = Chain::new(evidence.process, this.policy.clone());
+            this.bound.find(problem, evidence.counts, &chain, (None, this.slack), true)
+        })
+    }
+
+    fn diagnose(&mut self, problem: &Problem, clock: Clock, evidence: Evidence, improved: &Improved, test: &Test) -> Lesson {
+        let (goal, slack, chain) = (&problem.goal, self.slack, &improved.chain);
         let draws = (20_000 / evidence.counts.solve_cost(problem.objective)).clamp(1, 8) as usize;
         let mut random = stream(problem.settings.seed, Purpose::Resample, clock.updates);
+        let tangent = goal.tangent(&chain.occupancy, slack);
+        // The limits' part of the shadow reward is taken as fixed: the search moves it, and the data do not.
+        let charges = shifted(&improved.tangent.shadow_reward, -1.0, &tangent.shadow_reward);
+        let shadow_reward = |occupancy: &[f64]| shifted(&goal.tangent(occupancy, slack).shadow_reward, 1.0, &charges);
+        let (of_model, advantage_variance) = evidence.gauges(chain, shadow_reward, draws, &mut random);
+        let gauges = improved.gauges.unwrap_or(of_model);
+        let (error, unseen) = evidence.error(chain, &tangent.shadow_reward, &test.ranges);
+        let optimism = self.optimism.of_utility(error);
+
+        let standings = standings(problem, evidence, chain, test, &self.optimism);
+        let mut limits = goal.limits.iter().zip(&standings);
+        let breach = limits.find(|(limit, standing)| standing.total > limit.value + 1e-6 * limit.value.abs().max(1e-2));
+        // The multiplier of a limit on episodes is that of a stand-in, which proves nothing.
+        let priced =
+            Some(&improved.tangent).filter(|_| !goal.limits.is_empty() && goal.limits.iter().all(|limit| !limit.per_episode));
+        let bound = self.bound.find(problem, evidence.counts, chain, (priced, slack), false);
         let diagnostics = Diagnostics {
-            utility: goal.value(&chain.occupancy),
-            std_error: evidence.error(chain, &shadow_reward).0,
-            gradient_norm: norm(&gradient),
-            gradient_variance: variance
-                .unwrap_or_else(|| evidence.gradient_variance(chain, (goal, slack), &gradient, draws, &mut random)),
-            chi_square: evidence.chi_square(chain),
-            suboptimality_bound: evidence.suboptimality_bound(
-                chain,
-                goal,
-                (tangent, slack),
-                &problem.spec.signals,
-                &mut self.guesses[1],
-            ),
-            suboptimality_estimate: None,
+            utility: goal.value(&chain.occupancy) - optimism,
+            std_error: error.hypot(unseen).hypot(0.7 * optimism),
+            advantage_variance: Some(advantage_variance),
+            // A policy outside the limits can beat the optimum, so its distance from that says nothing.
+            suboptimality_bound: bound.filter(|_| breach.is_none()),
+            ..gauges.into()
         };
-        Lesson { diagnostics, occupancy: chain.occupancy.clone(), ..Lesson::default() }
-    }
-
-    pub(super) fn has_doubled(&self, counts: &Counts) -> bool {
-        counts.tried.iter().sum::<f64>() >= 2.0 * self.snapshot.1
-    }
-
-    /// Each time the data double, asks whether the policy has improved on the one from half the data.
-    fn settled(&mut self, problem: &Problem, evidence: Evidence, chain: &Chain, found: &Diagnostics) -> Option<Stop> {
-        let counts = evidence.counts;
-        let steps: f64 = counts.tried.iter().sum();
-        if !self.has_doubled(counts) {
-            return None;
-        }
-        let value = |policy: Tabular| problem.goal.value(&Chain::new(evidence.process, policy).occupancy);
-        let (earlier, _) = std::mem::replace(&mut self.snapshot, (chain.policy.clone(), steps));
-        let scale = (found.utility - value(counts.open_policy(1))).abs().min(found.utility.abs().max(10.0 * found.std_error));
-        // Enough is a thousand steps for each pair, and more for the estimators that learn from each round alone.
-        let pairs = counts.tried.iter().filter(|n| **n > 0.0).count() as f64;
-        let enough = (1000.0 * pairs).clamp(1e5, 2e7) * if problem.settings.estimator == Estimator::Fitted { 1.0 } else { 3.0 };
-        let still = (found.utility - value(earlier)).abs() <= 2e-3 * scale && !counts.has_frontier();
-        match found.suboptimality_bound {
-            Some(bound) if bound <= 0.01 * scale && steps >= 1000.0 => Some(Stop::Converged),
-            _ if counts.known_states() < counts.starts.len() && steps < (8.0 * self.discovery as f64).min(1e8) => None,
-            _ => (steps >= enough && still || steps >= (8.0 * enough).min(1e8)).then_some(Stop::Stalled),
+        Lesson {
+            diagnostics,
+            settled: None,
+            breach: breach.map(|(limit, standing)| limit.broken(standing.total)),
+            occupancy: chain.occupancy.clone(),
+            noises: standings.iter().map(|standing| standing.noise).collect(),
         }
     }
 }
 
-/// Why the policy of `chain` does not meet the limits, if it does not.
-pub(super) fn breach(problem: &Problem, evidence: Evidence, chain: &Chain) -> Option<String> {
-    let is_over = |total: f64, limit: f64| total > limit + 1e-6 * limit.abs().max(1e-2);
-    let limit = problem.goal.limits.iter().find(|limit| is_over(chain.occupancy[limit.place], limit.value))?;
-    let least = 0.0 - thriftiest(evidence.process, limit, &evidence.counts.tried_policy(1)).value;
-    Some(if is_over(least, limit.value) {
-        limit.unmet(least, &format!(", as estimated from {} episodes", evidence.counts.episodes())).to_string()
-    } else {
-        let total = chain.occupancy[limit.place];
-        format!(
-            "the policy has `{}` at {total:.6}, over its limit of {}; the limits may conflict, or need more steps",
-            limit.name, limit.value
-        )
-    })
+fn is_finite(policy: &Tabular) -> bool {
+    policy.probabilities.iter().all(|p| p.is_finite())
 }

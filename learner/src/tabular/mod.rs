@@ -2,16 +2,21 @@
 
 pub(crate) mod bound;
 pub mod chain;
+mod confidence;
 pub mod counts;
 pub mod exact;
 mod explore;
 pub mod first_order;
 mod fitted;
 pub(crate) mod learner;
+mod margins;
 pub(crate) mod offline;
 pub mod on_policy;
+mod optimism;
 pub mod plan;
+mod region;
 pub(crate) mod resolvent;
 pub(crate) mod search;
+pub mod settling;
 pub(crate) mod shared_features;
 pub(crate) mod uncertainty;

@@ -7,9 +7,11 @@ use super::shared_features;
 use super::uncertainty::Evidence;
 use crate::offline::Trial;
 use crate::problem::{Class, Problem};
+use crate::progress::Diagnostics;
 use crate::utility::Utility;
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::Tabular;
+use fitgrad_common::random::{Purpose, stream};
 use fitgrad_common::spaces::Table;
 use fitgrad_numerics::vector::{dot, shifted};
 use std::sync::Arc;
@@ -53,7 +55,7 @@ fn cautious<'a>(problem: &Problem, evidence: Evidence<'a>, caution: f64) -> Chai
         search.solves.set((2e9 / counts.solve_cost(problem.objective) as f64).clamp(300.0, 20_000.0) as isize);
         let scale =
             search.scale(&chain, slack.min(search.reach)).max(0.1 * search.reach.min(dot(&process.model.start, &values).abs()));
-        let floor = (caution * evidence.error(&chain, &shadow_reward).0).clamp(1e-4 * scale, scale);
+        let floor = (caution * evidence.error(&chain, &shadow_reward, &[]).0).clamp(1e-4 * scale, scale);
         let point = search.run(&behaviour, f64::INFINITY, (1e-4, floor));
         (chain, slack) = (point.chain, point.slack);
         if let Class::Given(_) = problem.settings.class {
@@ -67,12 +69,17 @@ fn cautious<'a>(problem: &Problem, evidence: Evidence<'a>, caution: f64) -> Chai
 }
 
 /// The cautious policy, or without a `caution` the logged behaviour, for the states that the log acts in.
-pub(crate) fn learn(problem: &Problem, episodes: &Episodes, caution: Option<f64>) -> Tabular {
+/// Also gives the gauges of its gradient.
+pub(crate) fn learn(problem: &Problem, episodes: &Episodes, caution: Option<f64>) -> (Tabular, Diagnostics) {
     let (counts, process) = fit(problem, episodes);
-    let policy = caution.map_or_else(
-        || counts.behaviour(problem.layers()),
-        |caution| cautious(problem, Evidence { counts: &counts, process: &process }, caution).policy,
-    );
+    let evidence = Evidence { counts: &counts, process: &process };
+    let logged = || Chain::new(&process, counts.behaviour(problem.layers()));
+    let chain = caution.map_or_else(logged, |caution| cautious(problem, evidence, caution));
+    let shadow_reward = |occupancy: &[f64]| problem.goal.tangent(occupancy, 0.0).shadow_reward;
+    let draws = (2_000_000 / counts.solve_cost(problem.objective)).clamp(1, 64) as usize;
+    let (gauges, variance) =
+        evidence.gauges(&chain, shadow_reward, draws, &mut stream(problem.settings.seed, Purpose::Resample, 0));
+    let policy = chain.policy;
     let (table, visits) = (&counts.table, counts.table.state_sums(&counts.tried));
     let kept: Vec<usize> = (0..visits.len()).filter(|&state| visits[state] > 0.0).collect();
     let pairs = kept
@@ -81,14 +88,15 @@ pub(crate) fn learn(problem: &Problem, episodes: &Episodes, caution: Option<f64>
         .flat_map(|(&state, number)| table.pairs[table.pairs_of(state)].iter().map(move |pair| (number, pair.1)))
         .collect();
     let probabilities = (0..policy.layers()).flat_map(|layer| kept.iter().map(move |&state| (layer, state)));
-    Tabular {
+    let policy = Tabular {
         probabilities: probabilities.flat_map(|(layer, state)| &policy.at(layer)[table.pairs_of(state)]).copied().collect(),
         table: Arc::new(Table::new(
             kept.iter().map(|&state| table.states[state].clone()).collect(),
             table.actions.clone(),
             pairs,
         )),
-    }
+    };
+    (policy, Diagnostics { advantage_variance: Some(variance), ..gauges.into() })
 }
 
 /// Evaluates the training half's policy and the logged behaviour on the test half's model.
@@ -119,7 +127,7 @@ pub(crate) fn trial(problem: &Problem, training: &Episodes, test: &Episodes, cau
     // Such loops would also swell the test half's own visits, so the error takes the training half's.
     let flow = logged.flow(&learned.visits, &shifted(&tested.policy.probabilities, -1.0, &logged.policy.probabilities));
     let error = evidence.spread(&flow, &variances).sqrt();
-    let utility_error = evidence.error(&logged, &shadow_reward).0.hypot(error);
+    let utility_error = evidence.error(&logged, &shadow_reward, &[]).0.hypot(error);
     // That flow is a second estimate of the gain, by the performance difference lemma. On thin data each can run high,
     // in its own way, so the lower one counts.
     let by_flow = shifted(&logged.occupancy, 1.0, &flow);

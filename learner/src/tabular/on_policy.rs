@@ -2,18 +2,20 @@
 
 use super::chain::{Chain, centre};
 use super::learner::{Improved, TableLearner};
+use super::margins::standings;
 use super::search::{SOFT_WALLS, Search, moved};
 use super::uncertainty::Evidence;
+use crate::assessment::margin::Test;
 use crate::estimator::variational::{Minimax, Saddle};
 use crate::estimator::{Critic, Sampler};
 use crate::optimizer::Optimizer;
 use crate::problem::{Estimator, Problem};
 use crate::progress::Clock;
-use crate::uncertainty::variance_of_mean;
+use crate::uncertainty::{Gauges, discounting, variance_of_mean};
 use crate::utility::Utility;
 use fitgrad_common::episodes::{DONE, Episodes, spans};
-use fitgrad_common::policy::{Policy, Tabular};
-use fitgrad_numerics::vector::{add_scaled, extent, shifted};
+use fitgrad_common::policy::Policy;
+use fitgrad_numerics::vector::{add_scaled, extent, norm, shifted};
 use std::collections::BTreeMap;
 
 /// The longest step, as a root mean square of the logits. It bounds the variance-reduced estimator's importance weights.
@@ -96,26 +98,26 @@ impl Chain<'_> {
 }
 
 impl TableLearner {
-    /// One step from `policy`, which made `episodes`.
+    /// One step from the policy that made `episodes`.
     pub(super) fn improve_on_policy<'a>(
         &mut self,
         problem: &Problem,
         clock: Clock,
         evidence: Evidence<'a>,
-        policy: &Tabular,
+        test: &Test,
         episodes: &Episodes,
     ) -> Improved<'a> {
         let (Evidence { counts, process }, goal, estimator) = (evidence, &problem.goal, problem.settings.estimator);
-        let prior = counts.open_policy(problem.layers());
+        let (prior, policy) = (counts.open_policy(problem.layers()), &self.behaviour.clone());
         let critic = Chain::new(process, moved(policy, &prior, &prior.probabilities, 0.0));
         let acting = Policy::Tabular(policy.clone());
         let sampler = Sampler { problem, policy: &acting };
         let count = episodes.lengths.len() as f64;
-        for (margin, limit) in self.margins.iter_mut().zip(&goal.limits) {
+        for (margin, standing) in self.margins.iter_mut().zip(standings(problem, evidence, &critic, test, &self.optimism)) {
             // The policy also gathers the data, so early margins must leave it room to explore.
             let early =
                 problem.settings.budget.spent(clock.steps, clock.episodes).map_or(clock.steps < 50_000, |spent| spent < 0.5);
-            *margin = evidence.margin(&critic, limit.place).min(if early { 0.0 } else { f64::INFINITY });
+            *margin = if early { standing.bare_margin } else { 0.5 * (*margin + standing.margin) };
         }
         let mut search = Search::new(process, goal, &prior, (&self.margins, SOFT_WALLS));
         // The smoothing stays above the noise of one round's occupancy.
@@ -126,15 +128,16 @@ impl TableLearner {
         let (charges, smoothed) = (shifted(&walled, -1.0, &bare), (goal as &dyn Utility, self.slack));
         // Dividing a sampled gradient by the model's Fisher weights, damped where a pair is rare and it is mostly noise.
         let damped = |gradient: &[f64]| gradient.iter().zip(critic.usage()).map(|(g, usage)| g / (usage + 1.0 / count)).collect();
-        let (occupancy, mut sampled, parts): (_, Vec<f64>, _) = if estimator == Estimator::Variational {
+        let (occupancy, mut sampled, length, variance): (_, Vec<f64>, _, _) = if estimator == Estimator::Variational {
             let saddle = Minimax::of(problem).solve(&sampler, &critic, episodes, smoothed);
             let is_natural = problem.optimizer() == Optimizer::Natural;
             let sampled =
                 if is_natural { critic.natural_gradient(&sampler, episodes, &saddle) } else { damped(&saddle.gradient) };
-            (saddle.occupancy, sampled, saddle.parts)
+            (saddle.occupancy, sampled, norm(&saddle.gradient), variance_of_mean(&saddle.parts).unwrap_or(f64::NAN))
         } else {
-            let parts = self.recursion.update(&sampler, &critic, episodes, smoothed);
-            (self.recursion.occupancy.clone(), damped(&self.recursion.gradient), parts)
+            self.recursion.update(&sampler, &critic, episodes, smoothed);
+            let recursion = &self.recursion;
+            (recursion.occupancy.clone(), damped(&recursion.gradient), norm(&recursion.gradient), recursion.variance)
         };
         search.offset = shifted(&occupancy, -1.0, &critic.occupancy);
         goal.limits.iter().for_each(|limit| search.offset[limit.place] = 0.0);
@@ -165,7 +168,7 @@ impl TableLearner {
         Improved {
             tangent: search.walled.tangent(&chain.occupancy, self.slack),
             chain,
-            gradient_variance: variance_of_mean(&parts),
+            gauges: Some(Gauges { norm: length, variance, chi_square: discounting(problem, episodes).chi_square }),
         }
     }
 }

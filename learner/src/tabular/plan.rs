@@ -12,6 +12,8 @@ pub struct Plan {
     pub states: Vec<f64>,
     /// Q\* - V\* of each pair, stage after stage: zero for the best, and -∞ for one that is not allowed.
     pub regrets: Vec<f64>,
+    /// Whether policy iteration ended by itself. If not, the values are only below the optimal ones.
+    pub converged: bool,
 }
 
 impl Plan {
@@ -19,8 +21,8 @@ impl Plan {
     /// Policy iteration stops after `iterations` if it has not converged.
     pub fn new(process: &Process, rewards: &[f64], guess: &[f64], iterations: usize) -> Self {
         let (table, mut regrets) = (process.table(), vec![0.0; process.stages() * rewards.len()]);
-        let mut states = match process.objective.horizon {
-            Some(_) => vec![0.0; table.states.len()],
+        let (mut states, converged) = match process.objective.horizon {
+            Some(_) => (vec![0.0; table.states.len()], true),
             None => iterate(process, rewards, guess, iterations),
         };
         for regrets in regrets.chunks_exact_mut(rewards.len()).rev() {
@@ -30,7 +32,7 @@ impl Plan {
                 regrets[row].iter_mut().for_each(|q| *q -= *value);
             }
         }
-        Self { value: dot(&process.model.start, &states), states, regrets }
+        Self { value: dot(&process.model.start, &states), states, regrets, converged }
     }
 
     /// The policy ∝ exp(regret / temperature), with a layer for each stage. Tied actions share their state evenly.
@@ -41,7 +43,7 @@ impl Plan {
     }
 }
 
-fn iterate(process: &Process, rewards: &[f64], guess: &[f64], iterations: usize) -> Vec<f64> {
+fn iterate(process: &Process, rewards: &[f64], guess: &[f64], iterations: usize) -> (Vec<f64>, bool) {
     let table = process.table();
     let best = |state: usize, values: &[f64], incumbent: usize| {
         let of = |pair: usize| (pair, rewards[pair] + process.ahead(pair, values));
@@ -70,8 +72,9 @@ fn iterate(process: &Process, rewards: &[f64], guess: &[f64], iterations: usize)
             (chosen[state], values[state]) = (pair, value);
         }
         if gain <= 1e-11 * largest(&values) {
-            break;
+            let is_solved = values.iter().all(|value| value.is_finite());
+            return (values, is_solved);
         }
     }
-    values
+    (values, false)
 }

@@ -4,11 +4,13 @@ use crate::objective::Objective;
 use fitgrad_common::spaces::Table;
 use fitgrad_numerics::dense::Lu;
 use fitgrad_numerics::iterative::stabilised_biconjugate;
+use fitgrad_numerics::vector::{add_scaled, norm, shifted};
 use ndarray::Array2;
 use std::sync::OnceLock;
 
 /// Up to this many states a dense LU is the faster, and it is exact. Beyond, even a sparse LU fills in.
 const MOST_DENSE_STATES: usize = 750;
+const MOST_SWEEPS: usize = 20_000;
 
 /// About how many operations one solve takes, on a model with this many entries.
 pub(super) fn solve_cost(table: &Table, entries: usize, objective: Objective) -> u64 {
@@ -53,7 +55,7 @@ impl Resolvent {
         Self::Dense(Lu::new(&matrix))
     }
 
-    /// `(I - P)⁻¹ b` for values, or `(I - Pᵀ)⁻¹ b` for visits if `forward`.
+    /// `(I - P)⁻¹ b` for values, or `(I - Pᵀ)⁻¹ b` for visits if `forward`. It is NaN if no method converges.
     pub(crate) fn solve(&self, b: &[f64], forward: bool) -> Vec<f64> {
         let (order, matrix, transposed) = match self {
             Self::Dense(lu) => return lu.solve(b, forward),
@@ -63,7 +65,8 @@ impl Resolvent {
         let matrix = if forward { transposed.get_or_init(transpose) } else { matrix };
         let (b, mut solution): (Vec<f64>, _) = (order.iter().map(|&state| b[state as usize]).collect(), vec![0.0; b.len()]);
         let sweep = |b: &[f64]| matrix.sweep(b, forward);
-        let found = stabilised_biconjugate(|x| matrix.apply(x), sweep, &b, sweep(&b), 1e-11).0;
+        let (found, error) = stabilised_biconjugate(|x| matrix.apply(x), sweep, &b, sweep(&b), 1e-11);
+        let found = if error <= 1e-11 { found } else { matrix.relax(&b, found, forward) };
         order.iter().zip(found).for_each(|(&state, x)| solution[state as usize] = x);
         solution
     }
@@ -115,6 +118,20 @@ impl Sparse {
         (0..x.len()).map(|state| self.diagonal[state] * x[state] - self.onward(state, x)).collect()
     }
 
+    /// Gauss-Seidel's iteration from `x`, which is slow and cannot break down. The result is NaN if it does not get there.
+    fn relax(&self, b: &[f64], mut x: Vec<f64>, forward: bool) -> Vec<f64> {
+        for _ in 0..MOST_SWEEPS {
+            let residual = shifted(b, -1.0, &self.apply(&x));
+            // Rounding leaves a residual in proportion to the solution, which is huge near a loop with no discount.
+            match norm(&residual) {
+                size if size <= 1e-8 * norm(b) + 1e-14 * norm(&x) => return x,
+                size if size.is_finite() => add_scaled(&mut x, 1.0, &self.sweep(&residual, forward)),
+                _ => break,
+            }
+        }
+        vec![f64::NAN; x.len()]
+    }
+
     /// A Gauss-Seidel sweep with the flow of values, or of visits if `forward`. It carries them along a whole path at once.
     fn sweep(&self, b: &[f64], forward: bool) -> Vec<f64> {
         let mut x = vec![0.0; b.len()];
@@ -129,7 +146,21 @@ impl Sparse {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use fitgrad_numerics::vector::{largest, shifted};
+    use fitgrad_numerics::vector::largest;
+
+    #[test]
+    fn a_system_with_no_solution_gives_no_numbers() {
+        const STATES: usize = MOST_DENSE_STATES + 1;
+        let ring = Resolvent::new(STATES, (0..STATES).map(|s| (s, (s + 1) % STATES, 1.0)));
+        let solution = ring.solve(&[1.0; STATES], false);
+        assert!(solution.iter().all(|x| x.is_nan() || x.abs() > 1e13), "{}", solution[0]);
+    }
+
+    #[test]
+    fn relaxation_finishes_what_a_krylov_solver_left() {
+        let matrix = Sparse::new(vec![1.0; 40], (0..40).map(|s| (s, (7 * s + 1) % 40, 0.99)));
+        assert!(matrix.relax(&[1.0; 40], vec![0.0; 40], false).iter().all(|x| (x - 100.0).abs() < 1e-5));
+    }
 
     #[test]
     fn iterative_solves_match_dense_ones() {

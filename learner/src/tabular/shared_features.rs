@@ -1,15 +1,47 @@
 //! Ascent of a table whose regressions share features between states, or carry a ridge.
 
+use super::chain::centre;
 use super::counts::Counts;
+use super::first_order::projected;
 use super::search::moved;
 use crate::estimate::design::Design;
 use crate::estimate::fit::Fit;
+use crate::optimizer::{Optimizer, adam::Adam};
 use crate::problem::Problem;
 use crate::utility::Utility;
 use fitgrad_common::policy::Tabular;
-use fitgrad_numerics::vector::largest;
+use fitgrad_numerics::vector::{add_scaled, largest};
 
-/// Takes up to `steps` natural-gradient steps, each searched on the fitted utility.
+/// Q - V for each of the policy's probabilities, from the steps that its layer serves.
+fn advantages(policy: &Tabular, fit: &Fit) -> Vec<f64> {
+    let (table, last) = (&policy.table, policy.layers() - 1);
+    let mut visits = vec![vec![0.0; table.states.len()]; policy.layers()];
+    fit.visits.iter().enumerate().for_each(|(stage, own)| add_scaled(&mut visits[stage.min(last)], 1.0, own));
+    let value = |(i, sensitivity): (usize, &f64)| {
+        let pair = i % table.pairs.len();
+        // Features can make visits negative, and a state with none takes the first step's Q.
+        let visits = visits[i / table.pairs.len()][table.state_of(pair)];
+        if visits.abs() > 1e-100 { sensitivity / visits } else { fit.values[pair] }
+    };
+    let mut advantages: Vec<f64> = fit.sensitivity.iter().enumerate().map(value).collect();
+    centre(policy, &mut advantages);
+    advantages
+}
+
+/// The direction in which `optimizer` moves the logits, or for `projected` the probabilities.
+fn direction(optimizer: Optimizer, policy: &Tabular, fit: &Fit, adam: &mut Adam) -> Vec<f64> {
+    let mut direct = fit.sensitivity.clone();
+    centre(policy, &mut direct);
+    let gradient = || direct.iter().zip(&policy.probabilities).map(|(x, p)| x * p).collect::<Vec<f64>>();
+    match optimizer {
+        Optimizer::Gradient => gradient(),
+        Optimizer::Adam => adam.direction(&gradient(), Adam::DECAYS),
+        Optimizer::Projected => direct,
+        Optimizer::Natural | Optimizer::Soap => advantages(policy, fit),
+    }
+}
+
+/// Takes up to `steps` steps, each searched on the fitted utility.
 pub(super) fn climb(
     problem: &Problem,
     counts: &Counts,
@@ -23,10 +55,11 @@ pub(super) fn climb(
     let halved: Vec<f64> = policy.probabilities.iter().map(|p| -0.5 * p.max(1e-12).ln()).collect();
     let mut policy = moved(policy, prior, &halved, 1.0);
     let (mut here, mut reach) = (fit(&policy), 2.0);
+    let mut adam = Adam::default();
     for _ in 0..steps {
-        let mut advantages = here.values.repeat(policy.layers());
-        super::chain::centre(&policy, &mut advantages);
-        let trial = moved(&policy, prior, &advantages, reach / largest(&advantages).max(1e-300));
+        let direction = direction(problem.optimizer(), &policy, &here, &mut adam);
+        let step = if problem.optimizer() == Optimizer::Projected { projected } else { moved };
+        let trial = step(&policy, prior, &direction, reach / largest(&direction).max(1e-300));
         let there = fit(&trial);
         if there.tangent.value > here.tangent.value {
             (policy, here, reach) = (trial, there, 2.0 * reach);

@@ -5,10 +5,11 @@
 
 use super::chain::{Chain, Process};
 use super::counts::Counts;
-use crate::utility::Utility;
+use crate::uncertainty::Gauges;
 use fitgrad_common::model::Model;
 use fitgrad_common::random::{Random, normal};
-use fitgrad_numerics::vector::{dot, extent, normalise, scaled, shifted};
+use fitgrad_common::signals::Ranges;
+use fitgrad_numerics::vector::{dot, extent, norm, normalise, scaled, shifted};
 use std::sync::Arc;
 
 /// A fitted model with the counts behind it.
@@ -53,15 +54,18 @@ impl Evidence<'_> {
             .sum()
     }
 
-    /// The standard error of ⟨λ, z⟩ at `chain`, and what outcomes that were never seen could add to it.
-    pub(crate) fn error(self, chain: &Chain, shadow_reward: &[f64]) -> (f64, f64) {
+    /// The standard error of ⟨λ, z⟩ at `chain`, and what outcomes that were never seen could add to it, if signals
+    /// can be as they were or within `ranges`.
+    pub(crate) fn error(self, chain: &Chain, shadow_reward: &[f64], ranges: &[Ranges]) -> (f64, f64) {
         let rewards = self.process.rewards(shadow_reward);
         let (values, start) = (chain.values(&rewards, &[]).states, &self.process.model.start);
         let mean = dot(start, &values);
         let of_starts =
             start.iter().zip(&values).map(|(p, value)| p * (value - mean).powi(2)).sum::<f64>() / self.counts.episodes();
         let error = (of_starts + self.spread(&chain.occupancy, &self.variances(shadow_reward, &values))).sqrt();
-        let span = self.span(shadow_reward, &self.counts.seen, &values);
+        let mut possible = self.counts.seen.clone();
+        possible.iter_mut().zip(ranges).for_each(|(seen, ranges)| *seen = ranges.overall());
+        let span = self.span(shadow_reward, &possible, &values);
         let unseen: f64 = chain.occupancy.iter().zip(&self.counts.tried).map(|(mass, n)| (mass * span / (n + 1.0)).powi(2)).sum();
         (error, unseen.sqrt())
     }
@@ -83,12 +87,12 @@ impl Evidence<'_> {
         )
     }
 
-    /// How far inside a limit on the total at `place` to stay: four standard errors, since the search favours
+    /// How far inside a limit on the total at `place` a log alone must keep a policy: four standard errors, since the search favours
     /// whatever looks cheaper than it is, and room for unseen outcomes.
     pub(crate) fn margin(self, chain: &Chain, place: usize) -> f64 {
         let mut total = vec![0.0; chain.occupancy.len()];
         total[place] = 1.0;
-        let (error, unseen) = self.error(chain, &total);
+        let (error, unseen) = self.error(chain, &total, &[]);
         4.0 * error + unseen
     }
 
@@ -98,20 +102,30 @@ impl Evidence<'_> {
         crate::uncertainty::chi_square(tried.map(|(&n, mass)| (n, mass / n)))
     }
 
-    /// The trace of the covariance of `gradient`, from `draws` Gaussian multipliers on the counts.
-    pub(crate) fn gradient_variance(
+    /// The gauges of the model's gradient at `chain`, and the variance of an advantage, as a mean over the visits and the
+    /// actions that were tried. The variances come from `draws` Gaussian multipliers on the counts.
+    pub(crate) fn gauges(
         self,
         chain: &Chain,
-        (utility, slack): (&dyn Utility, f64),
-        gradient: &[f64],
+        shadow_reward: impl Fn(&[f64]) -> Vec<f64>,
         draws: usize,
         random: &mut Random,
-    ) -> f64 {
-        let change = |moved: &Chain| {
-            shifted(&moved.policy_gradient(&utility.tangent(&moved.occupancy, slack).shadow_reward), -1.0, gradient)
+    ) -> (Gauges, f64) {
+        let both = |chain: &Chain| {
+            let advantages = chain.values(&chain.process.rewards(&shadow_reward(&chain.occupancy)), &[]).advantages;
+            [chain.usage().iter().zip(&advantages).map(|(usage, a)| usage * a).collect(), advantages].concat()
         };
-        let changes = (0..draws).map(|_| self.perturbed(chain, random, change));
-        changes.map(|change| dot(&change, &change)).sum::<f64>() / draws as f64
+        let (here, count) = (both(chain), chain.policy.probabilities.len());
+        let tried = self.counts.tried_policy(chain.policy.layers());
+        let rows = tried.rows().zip(&chain.weights);
+        let shares: Vec<f64> = rows.flat_map(|(row, visits)| tried.probabilities[row].iter().map(move |p| visits * p)).collect();
+        let (mut variance, mut of_advantages) = (0.0, 0.0);
+        for _ in 0..draws {
+            let change = self.perturbed(chain, random, |moved| shifted(&both(moved), -1.0, &here));
+            variance += dot(&change[..count], &change[..count]) / draws as f64;
+            of_advantages += change[count..].iter().zip(&shares).map(|(x, share)| share * x * x).sum::<f64>() / draws as f64;
+        }
+        (Gauges { norm: norm(&here[..count]), variance, chi_square: self.chi_square(chain) }, of_advantages / chain.mass())
     }
 
     /// One draw of a sampling error, to first order. `change` gives what a slightly different model would change.

@@ -31,6 +31,10 @@ impl Barrier {
 }
 
 impl Utility for Barrier {
+    fn is_of_totals(&self) -> bool {
+        true
+    }
+
     fn value(&self, occupancy: &[f64]) -> f64 {
         (self.ceiling - occupancy[self.place]).max(0.0).ln()
     }

@@ -42,6 +42,10 @@ impl Coverage {
 }
 
 impl Utility for Coverage {
+    fn range(&self) -> (f64, f64) {
+        (0.0, f64::INFINITY)
+    }
+
     fn value(&self, occupancy: &[f64]) -> f64 {
         eigen(&self.moment(occupancy)).0[0]
     }

@@ -1,7 +1,7 @@
 //! Entropy and imitation, which are both -Σ d log(d/q).
 
 use super::{Layout, Tangent, Utility};
-use fitgrad_numerics::vector::normalise;
+use fitgrad_numerics::vector::{extent, normalise};
 
 /// The weight of the uniform distribution in imitation's q.
 const UNIFORM_SHARE: f64 = 0.001;
@@ -68,6 +68,10 @@ impl Utility for Divergence {
         let slopes: Vec<f64> = shares.iter().zip(&self.log_reference).map(|(m, log_q)| log_q - m.ln()).collect();
         let conjugate = -slopes[slopes.len() - 1] - shares.iter().sum::<f64>().ln();
         Tangent { value: self.of(&shares), shadow_reward: self.by_pair(&slopes, occupancy.len()), conjugate }
+    }
+
+    fn range(&self) -> (f64, f64) {
+        (extent(self.log_reference.iter().copied()).0, self.log_reference.iter().map(|log_q| log_q.exp()).sum::<f64>().ln())
     }
 
     fn curvature(&self, occupancy: &[f64], slack: f64, direction: &[f64]) -> Vec<f64> {

@@ -1,11 +1,11 @@
 //! What a user asks for: a weighted sum of utilities, under limits.
 
 use super::{Linear, Tangent, Utility};
-use fitgrad_common::Error;
+use fitgrad_common::Result;
 use fitgrad_numerics::vector::add_scaled;
 use std::sync::Arc;
 
-/// A bound on the expected discounted total of a signal.
+/// A bound on the expected total of a signal.
 #[derive(Clone, Debug)]
 pub struct Limit {
     /// The signal's name.
@@ -14,15 +14,20 @@ pub struct Limit {
     pub place: usize,
     /// The most that the total may be.
     pub value: f64,
+    /// Whether the total is that of an episode, with no discount.
+    pub per_episode: bool,
+}
+
+impl std::fmt::Display for Limit {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "{}limit {}={}", if self.per_episode { "episode " } else { "" }, self.name, self.value)
+    }
 }
 
 impl Limit {
-    /// The error for a limit under the `least` total that can be reached, by this `evidence`.
-    pub fn unmet(&self, least: f64, evidence: &str) -> Error {
-        Error::Failure(format!(
-            "no policy can meet the limit {}={}: the least `{}` that can be reached is {least:.6}{evidence}",
-            self.name, self.value, self.name
-        ))
+    /// Words for a policy whose estimated `total` is over it.
+    pub(crate) fn broken(&self, total: f64) -> String {
+        format!("the policy has `{}` at about {total:.6}, over the {self}", self.name)
     }
 }
 
@@ -84,5 +89,18 @@ impl Utility for Goal {
 
     fn is_linear(&self) -> bool {
         self.terms.iter().all(|term| term.1.is_linear())
+    }
+
+    fn is_of_totals(&self) -> bool {
+        self.terms.iter().all(|term| term.1.is_of_totals())
+    }
+
+    fn range(&self) -> (f64, f64) {
+        let ranges = self.terms.iter().map(|(weight, utility)| (weight, utility.range()));
+        ranges.fold((0.0, 0.0), |sum, (weight, range)| (sum.0 + weight * range.0, sum.1 + weight * range.1))
+    }
+
+    fn check(&self) -> Result<()> {
+        self.terms.iter().try_for_each(|term| term.1.check())
     }
 }

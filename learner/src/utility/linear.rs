@@ -28,4 +28,8 @@ impl Utility for Linear {
     fn is_linear(&self) -> bool {
         true
     }
+
+    fn is_of_totals(&self) -> bool {
+        true
+    }
 }

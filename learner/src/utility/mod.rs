@@ -19,8 +19,10 @@ pub use goal::{Goal, Limit};
 pub use linear::Linear;
 pub use worst_case::WorstCase;
 
+use fitgrad_common::Result;
+use fitgrad_common::signals::Ranges;
 use fitgrad_common::spaces::Table;
-use fitgrad_numerics::vector::{dot, largest, shifted};
+use fitgrad_numerics::vector::{dot, extent, largest, shifted};
 use std::sync::Arc;
 
 /// What the places of an occupancy stand for.
@@ -55,6 +57,20 @@ impl Layout {
     pub fn pay(&self, shadow_reward: &[f64], pair: u32, signals: &[f64]) -> f64 {
         let (pairs, weights) = shadow_reward.split_at(self.pairs());
         pairs.get(pair as usize).unwrap_or(&0.0) + weights.iter().zip(signals).map(|(w, x)| w * x).sum::<f64>()
+    }
+
+    /// What `shadow_reward` can pay for a step whose signals are within `ranges`.
+    pub(crate) fn pay_ranges(&self, shadow_reward: &[f64], ranges: &[Ranges]) -> Ranges {
+        let (pairs, weights) = shadow_reward.split_at(self.pairs());
+        let offsets = if pairs.is_empty() { (0.0, 0.0) } else { extent(pairs.iter().copied()) };
+        Ranges::of_sum(offsets, weights.iter().copied().zip(ranges.iter().copied()).filter(|(weight, _)| *weight != 0.0))
+    }
+
+    /// The shadow reward that pays `weight` for the total at `place`, and nothing else.
+    pub(crate) fn only(&self, place: usize, weight: f64) -> Vec<f64> {
+        let mut shadow_reward = self.zeros();
+        shadow_reward[place] = weight;
+        shadow_reward
     }
 
     /// Adds a step of this pair and these signals to `occupancy`.
@@ -107,5 +123,20 @@ pub trait Utility: Send + Sync {
     /// Whether the shadow reward is the same everywhere.
     fn is_linear(&self) -> bool {
         false
+    }
+
+    /// Whether it depends on the signals' totals alone, and only rises or only falls with each.
+    fn is_of_totals(&self) -> bool {
+        false
+    }
+
+    /// The least and the greatest that it can be.
+    fn range(&self) -> (f64, f64) {
+        (f64::NEG_INFINITY, f64::INFINITY)
+    }
+
+    /// Fails if a value or a tangent could not be computed, so that the numbers which stood in for it are not used.
+    fn check(&self) -> Result<()> {
+        Ok(())
     }
 }

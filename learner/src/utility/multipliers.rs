@@ -23,9 +23,19 @@ pub(crate) struct Multipliers {
     pub size: f64,
 }
 
+/// What a round showed of one limit.
+#[derive(Clone, Copy)]
+pub(crate) struct Aim {
+    pub total: f64,
+    /// Where the total should be.
+    pub target: f64,
+    /// The deviation of one episode's total.
+    pub deviation: f64,
+}
+
 impl Multipliers {
-    /// Takes the occupancy of a round, and the deviation of one episode's total for each limit.
-    pub(crate) fn observe(&mut self, goal: &Goal, occupancy: &[f64], episodes: f64, deviations: &[f64], learning: &Learning) {
+    /// Takes the occupancy of a round, and what it showed of each limit.
+    pub(crate) fn observe(&mut self, goal: &Goal, occupancy: &[f64], episodes: f64, aims: &[Aim], learning: &Learning) {
         // A round of few episodes moves the mean little, or the shadow reward would chase its noise.
         let rate = (episodes / learning.occupancy_episodes).max(learning.least_occupancy_rate).min(learning.most_occupancy_rate);
         let rate = if self.occupancy.is_empty() { 1.0 } else { rate };
@@ -37,12 +47,11 @@ impl Multipliers {
         self.slack = learning.smoothing * size.min(goal.value(&self.occupancy).abs());
         self.size = self.size.max(size);
         self.of_limits.resize(goal.limits.len(), Multiplier::default());
-        for ((Multiplier { integral, price }, limit), deviation) in self.of_limits.iter_mut().zip(&goal.limits).zip(deviations) {
-            let total = occupancy[limit.place];
-            let aim = limit.value - learning.limit_margin * limit.value.abs() - learning.limit_deviations * deviation;
+        for ((Multiplier { integral, price }, limit), aim) in self.of_limits.iter_mut().zip(&goal.limits).zip(aims) {
             // A limit of zero has no size of its own, so the total lends it one.
-            let scale = (limit.value.abs() + deviation).max(0.3 * total.abs()).max(1e-12);
-            let excess = ((total - aim) / scale).clamp(-1.0, 1.0);
+            let scale = (limit.value.abs() + aim.deviation).max(0.3 * aim.total.abs()).max(1e-12);
+            // A rare cost comes as a few large excesses among many small shortfalls, so a tight cap would hide it.
+            let excess = ((aim.total - aim.target) / scale).clamp(-1.0, 3.0);
             let unit = if self.size > 0.0 { self.size } else { 1.0 } / scale;
             *integral = (*integral + excess * (learning.integral_gain * unit + learning.integral_growth * *integral)).max(0.0);
             *price =

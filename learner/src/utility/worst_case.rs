@@ -42,6 +42,10 @@ impl WorstCase {
 }
 
 impl Utility for WorstCase {
+    fn is_of_totals(&self) -> bool {
+        true
+    }
+
     fn value(&self, occupancy: &[f64]) -> f64 {
         extent(self.totals(occupancy)).0
     }

@@ -9,7 +9,8 @@ use crate::utility::{Goal, Linear, Utility};
 use fitgrad_common::episodes::{Episodes, Steps, VectorSteps};
 use fitgrad_common::policy::{Policy, Tabular};
 use fitgrad_common::random::{Purpose, normal, stream};
-use fitgrad_common::spaces::{Actions, Axis, Signal, Spec, VectorSpaces};
+use fitgrad_common::signals::Signal;
+use fitgrad_common::spaces::{Actions, Axis, Spec, VectorSpaces};
 use fitgrad_common::work::Recipe;
 use fitgrad_numerics::vector::{dot, norm, shifted};
 
@@ -22,7 +23,7 @@ fn evaluate(problem: &Problem, policy: &Network, episodes: &Episodes, updates: u
     (learning.pessimism, learning.policy_pessimism, learning.recency) = (0.0, 0.0, 0.0);
     learning.final_rate = 0.03;
     let mut replay = Replay::default();
-    replay.extend(Episode::all(episodes, None), &problem.cells, usize::MAX);
+    replay.extend(Episode::all(episodes, None), &problem.cells);
     let shadow_reward = &problem.goal.tangent(&problem.cells.layout.zeros(), 0.0).shadow_reward;
     let (mut fitted, mut random) = (Fitted::new(&problem, policy).unwrap(), stream(0, Purpose::Update, 0));
     let rounds = [0.0, 1.0].map(|progress| {
@@ -165,7 +166,7 @@ fn quadratic_log(episodes: usize) -> Episodes {
 #[test]
 fn learned_features_give_the_weights_shift_and_gradient_of_linear_quadratic_control() {
     let spaces = VectorSpaces::new(vec![Axis::Real(None)], Actions::Box(vec![None]));
-    let signals = vec![Signal { name: "reward".into(), range: None }];
+    let signals = vec![Signal::new("reward", None)];
     let mut problem = problem_of(Spec { spaces: Spaces::Vector(spaces.clone()), signals, time_limit: None }, 0.8);
     problem.settings.class = Class::Learned;
     let (gain, log_deviation) = (-0.25, -0.5);

@@ -36,7 +36,6 @@ pub(super) fn migrate(body: &[u8]) -> Result<Checkpoint> {
             sections.put(sections::BEHAVIOUR, &learner.behaviour);
             sections.put(sections::SLACK, &learner.slack);
             sections.put(sections::MARGINS, &learner.margins);
-            sections.put(sections::SNAPSHOT, &learner.snapshot);
             sections.put(sections::DISCOVERY, &learner.discovery);
         }
         types::Learner::Network(learner) => {
@@ -50,6 +49,7 @@ pub(super) fn migrate(body: &[u8]) -> Result<Checkpoint> {
                 occupancy: written.occupancy,
                 value: written.value,
                 total: None,
+                limited: Vec::new(),
             }));
             let trial = selection.candidates.first().map(|written| written.policy.clone());
             let schedule = Schedule {

@@ -75,7 +75,7 @@ pub struct TableLearner {
     _recursion: Recursion,
     _guesses: [Vec<f64>; 2],
     _explorer: [Vec<f64>; 2],
-    pub snapshot: (Tabular, f64),
+    _snapshot: (Tabular, f64),
     pub discovery: u64,
 }
 

@@ -1,0 +1,90 @@
+//! The numbers that steps give, and the values that they can take.
+
+use serde::{Deserialize, Serialize};
+
+/// A number that each step gives, such as a reward or a cost.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Signal {
+    /// Its name.
+    pub name: String,
+    /// Its least and greatest possible value, if they are declared.
+    pub range: Option<(f64, f64)>,
+    /// The same for each kind of step, if that is declared too.
+    pub by_kind: Option<Ranges>,
+}
+
+impl Signal {
+    /// A signal with the same range on every step.
+    pub fn new(name: impl Into<String>, range: Option<(f64, f64)>) -> Self {
+        Self { name: name.into(), range, by_kind: None }
+    }
+
+    /// What is declared of each kind of step.
+    pub fn ranges(&self) -> Option<Ranges> {
+        self.by_kind.or(self.range.map(|range| Ranges { ongoing: range, last: range }))
+    }
+}
+
+/// The least and greatest of a number on two kinds of step. A kind that never occurs has `(∞, -∞)`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ranges {
+    /// On the steps after which an episode goes on.
+    pub ongoing: (f64, f64),
+    /// On those that terminate it.
+    pub last: (f64, f64),
+}
+
+impl Default for Ranges {
+    fn default() -> Self {
+        Self { ongoing: (f64::INFINITY, f64::NEG_INFINITY), last: (f64::INFINITY, f64::NEG_INFINITY) }
+    }
+}
+
+fn hull(a: (f64, f64), b: (f64, f64)) -> (f64, f64) {
+    (a.0.min(b.0), a.1.max(b.1))
+}
+
+impl Ranges {
+    /// Makes room for a step with this `value`.
+    #[inline]
+    pub fn include(&mut self, value: f64, is_last: bool) {
+        let range = if is_last { &mut self.last } else { &mut self.ongoing };
+        *range = hull(*range, (value, value));
+    }
+
+    /// The narrowest ranges that hold both.
+    pub fn union(self, other: Self) -> Self {
+        Self { ongoing: hull(self.ongoing, other.ongoing), last: hull(self.last, other.last) }
+    }
+
+    /// The range over all steps.
+    pub fn overall(self) -> (f64, f64) {
+        hull(self.ongoing, self.last)
+    }
+
+    /// Whether any step terminates.
+    pub fn can_end(self) -> bool {
+        self.last.0 <= self.last.1
+    }
+
+    /// The ranges of an offset within `offsets`, plus the sum of weight × number over `terms`.
+    pub fn of_sum(offsets: (f64, f64), terms: impl IntoIterator<Item = (f64, Self)>) -> Self {
+        let add = |sum: (f64, f64), weight: f64, (low, high): (f64, f64)| match weight {
+            _ if low > high || sum.0 > sum.1 => (f64::INFINITY, f64::NEG_INFINITY),
+            0.0.. => (sum.0 + weight * low, sum.1 + weight * high),
+            _ => (sum.0 + weight * high, sum.1 + weight * low),
+        };
+        terms.into_iter().fold(Self { ongoing: offsets, last: offsets }, |sum, (weight, term)| Self {
+            ongoing: add(sum.ongoing, weight, term.ongoing),
+            last: add(sum.last, weight, term.last),
+        })
+    }
+
+    /// The least and greatest total over steps that weigh `time` in all, of which a last one weighs at most `last_weight`.
+    pub fn of_total(self, time: f64, last_weight: f64) -> (f64, f64) {
+        let most = |ongoing: f64, last: f64| {
+            last_weight * last.max(0.0) + if ongoing > 0.0 && time > 0.0 { ongoing * time } else { 0.0 }
+        };
+        (-most(-self.ongoing.0, -self.last.0), most(self.ongoing.1, self.last.1))
+    }
+}

@@ -1,0 +1,62 @@
+//! What fresh episodes showed of a policy.
+
+use super::estimate::{Reading, Total};
+use super::tally::Totals;
+use crate::estimate::Interval;
+use crate::utility::Limit;
+use serde::{Deserialize, Serialize};
+
+/// All that is reported of a policy.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    /// The utility, with its 95% interval.
+    pub utility: Interval<f64>,
+    /// The episodes behind it, some of which may have been cut early.
+    pub episodes: f64,
+    /// The undiscounted totals of whole episodes.
+    pub totals: Totals,
+    /// The total behind each of the goal's limits.
+    pub limits: Vec<Total>,
+    /// What is lacking, a policy or evidence, unless every limit was shown to be kept.
+    pub breach: Option<String>,
+}
+
+impl Total {
+    /// Whether `limit` was shown to be kept.
+    pub fn keeps(self, limit: &Limit) -> bool {
+        self.upper <= limit.value
+    }
+}
+
+impl Report {
+    /// Reads a tally.
+    pub fn new(reading: &Reading) -> Self {
+        let limits = &reading.problem.goal.limits;
+        let found: Vec<Total> = limits.iter().map(|limit| reading.total(limit)).collect();
+        Self {
+            utility: reading.utility(),
+            episodes: reading.tally.episodes as f64,
+            totals: reading.tally.totals.clone(),
+            breach: breach(limits, &found),
+            limits: found,
+        }
+    }
+}
+
+fn breach(limits: &[Limit], totals: &[Total]) -> Option<String> {
+    let unshown = || limits.iter().zip(totals).filter(|(limit, total)| !total.keeps(limit));
+    if let Some((limit, total)) = unshown().find(|(limit, total)| total.lower > limit.value) {
+        let others = if limits.len() > 1 { " along with the others" } else { "" };
+        return Some(format!(
+            "a policy is lacking: of those that were found, no policy can meet the {limit}{others}. The safest was written, and \
+             has `{}` at {:.6}; raise the limit, or train for longer",
+            limit.name, total.estimate
+        ));
+    }
+    let (limit, total) = unshown().next()?;
+    let found = match total.estimate {
+        estimate if estimate.is_nan() => "no episode was left to try it".to_owned(),
+        estimate => format!("fresh episodes put `{}` at {estimate:.6}, but it could be {:.6}", limit.name, total.upper),
+    };
+    Some(format!("evidence is lacking that the {limit} is kept. The safest policy was written: {found}; give a larger budget"))
+}

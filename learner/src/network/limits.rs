@@ -1,0 +1,124 @@
+//! A network's limits: where to aim, and what to write when they bind.
+
+use super::calibration::{Calibration, Measure, Targets};
+use super::policies::sharpened;
+use super::schedule::updates_earned;
+use super::{AnyEstimator, NetworkLearner};
+use crate::assessment::margin::{EFFICIENCY, Noise, Test};
+use crate::estimator::fitted::{Fitted, Task};
+use crate::experience::replay::Replay;
+use crate::problem::Problem;
+use crate::progress::Clock;
+use crate::utility::multipliers::Aim;
+use fitgrad_common::policy::Network;
+use fitgrad_common::random::{Purpose, stream};
+
+impl NetworkLearner {
+    /// The noise of each limit's total, when the learner's own estimate will rest on `steps` steps.
+    pub(super) fn noises(&self, problem: &Problem, test: &Test, steps: f64) -> Vec<Noise> {
+        let (length, time) = (self.selection.mean_length, problem.objective.total() / EFFICIENCY);
+        let deviations = self.selection.cost_deviations();
+        let of = |(position, limit): (usize, &crate::utility::Limit)| {
+            // Long episodes are cut short for a discounted total, each at its own step, which doubles the variance of one.
+            let [own, worth] = [time, 2.0 * time].map(|most| if limit.per_episode { length } else { length.min(most) });
+            let variance = deviations.get(position).map_or(0.0, |deviation| deviation * deviation) * worth / own;
+            let episodes = (steps / own).max(1.0);
+            let is_idle = self.multipliers.of_limits.get(position).is_none_or(|multiplier| multiplier.integral == 0.0);
+            let best = self.selection.best(problem).filter(|_| is_idle);
+            Noise {
+                variance,
+                steps: own,
+                error: (variance / episodes).sqrt().hypot(test.jump(problem, limit) / episodes),
+                spare: best.map_or(0.0, |best| limit.value - best.limited(position, limit)),
+            }
+        };
+        problem.goal.limits.iter().enumerate().map(of).collect()
+    }
+
+    /// Sets the targets for `test`, which calibration will meet with this many `steps`.
+    pub(super) fn set_targets(&mut self, problem: &Problem, test: &Test, steps: f64) {
+        let limits = &problem.goal.limits;
+        let noises = self.noises(problem, test, steps);
+        let totals = limits.iter().zip(noises).map(|(limit, noise)| limit.value - test.margin(problem, limit, noise)).collect();
+        // A total that has not varied still needs a unit.
+        let floors = limits.iter().map(|limit| (0.01 * limit.value.abs()).max(1e-3 * test.jump(problem, limit)).max(1e-300));
+        let deviations =
+            self.selection.cost_deviations().into_iter().zip(floors).map(|(found, floor)| found.max(floor)).collect();
+        self.selection.targets = Targets { totals, deviations };
+    }
+
+    pub(super) fn aims(&self, measure: &Measure) -> Vec<Aim> {
+        let Targets { totals, deviations } = &self.selection.targets;
+        let all = measure.totals.iter().zip(totals).zip(deviations);
+        all.map(|((&total, &target), &deviation)| Aim { total, target, deviation }).collect()
+    }
+
+    /// The policy after training on the replay for the limits alone, if the estimator can learn from that.
+    fn trained_for_safety(&self, problem: &Problem, clock: Clock, replay: &Replay) -> Option<Network> {
+        const ROUNDS: u64 = 4;
+        let AnyEstimator::Fitted(_) = self.estimator else { return None };
+        let mut shadow_reward = problem.cells.layout.zeros();
+        for (limit, deviation) in problem.goal.limits.iter().zip(&self.selection.targets.deviations) {
+            shadow_reward[limit.place] -= (limit.value.abs() + deviation).recip();
+        }
+        let mut policy = self.policy.clone();
+        let (mut fitted, mut random) =
+            (Fitted::new(problem, &policy).ok()?, stream(problem.settings.seed, Purpose::Resample, clock.updates));
+        let steps = problem.settings.learning.safety_share * replay.step_count() as f64;
+        let updates = updates_earned(problem, clock, steps as u64).div_ceil(ROUNDS);
+        for round in 0..ROUNDS {
+            let progress = round as f64 / (ROUNDS - 1) as f64;
+            let task = Task { problem, replay, shadow_reward: &shadow_reward, updates, progress, improves: true, anchor: None };
+            fitted.update(task, &mut policy, &mut random);
+        }
+        Some(policy)
+    }
+
+    /// A search between the anchors, unless the limits have not bound in the second half of the run.
+    pub(super) fn calibration(&self, problem: &Problem, clock: Clock, replay: &Replay) -> Option<Calibration> {
+        let (targets, anchors) = (&self.selection.targets, &self.anchors);
+        let [bold, safe] =
+            [&anchors.bold, &anchors.safe].map(|anchor| anchor.as_ref().filter(|anchor| 2 * anchor.made >= clock.steps));
+        let is_binding = self.multipliers.of_limits.iter().any(|multiplier| multiplier.price > 0.0);
+        let (boldest, over) = match bold {
+            Some(bold) => (bold.policy.clone(), Some(bold.measure.clone())),
+            None if is_binding && safe.is_none() => (self.policy.clone(), None),
+            None => return None,
+        };
+        let safest = anchors.safest.as_ref()?;
+        let trained = if safe.is_none() { self.trained_for_safety(problem, clock, replay) } else { None };
+        Some(match trained {
+            Some(trained) => {
+                let line = [sharpened(trained.clone(), problem.settings.learning.sharpness), trained, boldest];
+                Calibration::new(line, true, [None, over], targets, clock.steps)
+            }
+            None => {
+                let safe = safe.unwrap_or(safest);
+                let line = [safest.policy.clone(), safe.policy.clone(), boldest];
+                Calibration::new(line, false, [Some(safe.measure.clone()), over], targets, clock.steps)
+            }
+        })
+    }
+
+    /// A network that is made for `test`, after the written one has failed its own with this `measure`.
+    pub(super) fn safer(
+        &mut self,
+        problem: &Problem,
+        clock: Clock,
+        test: &Test,
+        measure: Measure,
+        replay: &Replay,
+    ) -> Option<Network> {
+        self.set_targets(problem, test, measure.episodes * self.selection.mean_length);
+        if let Some(calibration) = &mut self.calibration {
+            calibration.record(measure);
+            (0..4).for_each(|_| calibration.aim(&self.selection.targets));
+            if calibration.is_trained || !calibration.is_at_safest() {
+                return Some(calibration.policy());
+            }
+        }
+        let trained = self.trained_for_safety(problem, clock, replay);
+        let sharp = trained.map(|policy| sharpened(policy, problem.settings.learning.sharpness));
+        sharp.or_else(|| self.anchors.safest.as_ref().map(|safest| safest.policy.clone()))
+    }
+}
