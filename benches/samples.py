@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from statistics import median
 
-from harness import ROOT, chain, figure, icu_sepsis, random_model, table, train
+from harness import ROOT, chain, figure, fitgrad, icu_sepsis, random_model, table, train
 
 SEEDS = range(9)
 TABLES = [
@@ -72,13 +72,11 @@ def bound() -> None:
             f"{lake} --limit cost=0.01",
             f"{lake} --utility entropy",
         ]:
-            runs = [train(f"--env {options} --steps 2e6 --seed {seed}").result for seed in range(20)]
-            above = [
-                (line["suboptimality_bound"] or 0) + 1e-9 >= line["exact_suboptimality"]
-                for run in runs
-                for line in run["history"]
-            ]
+            runs = [train(f"--env {options} --steps 2e6 --seed {seed}").result for seed in range(10)]
+            lines = [line for run in runs for line in run["history"] if line["suboptimality_bound"] is not None]
+            above = [line["suboptimality_bound"] + 1e-9 >= line["exact_suboptimality"] for line in lines]
+            first = runs[0]["exact"]["optimum"] - fitgrad(f"evaluate --env {options}").result["exact"]["utility"]
             ends = [median(run["history"][-1][key] for run in runs) for key in ("suboptimality_bound", "exact_suboptimality")]
-            yield [f"`{options}`", f"{sum(above):,} of {len(above):,}", *(f"{end:.2g}" for end in ends)]
+            yield [f"`{options}`", f"{sum(above):,} of {len(above):,}", *map(figure, (first, *ends))]
 
-    table(["Problem", "Updates with the bound above the gap", "Last bound", "Last gap"], rows())
+    table(["Problem", "Updates with the bound above the gap", "First gap", "Last bound", "Last gap"], rows())

@@ -83,7 +83,8 @@ impl Ranges {
     /// The least and greatest total over steps that weigh `time` in all, of which a last one weighs at most `last_weight`.
     pub fn of_total(self, time: f64, last_weight: f64) -> (f64, f64) {
         let most = |ongoing: f64, last: f64| {
-            last_weight * last.max(0.0) + if ongoing > 0.0 && time > 0.0 { ongoing * time } else { 0.0 }
+            // A last step takes the place of an ongoing one.
+            last_weight * (last - ongoing.max(0.0)).max(0.0) + if ongoing > 0.0 && time > 0.0 { ongoing * time } else { 0.0 }
         };
         (-most(-self.ongoing.0, -self.last.0), most(self.ongoing.1, self.last.1))
     }

@@ -9,7 +9,11 @@ pub enum Scope {
     Any,
     /// Those of the fitted estimator.
     Fitted,
-    /// Those of the other two.
+    /// The same on large spaces.
+    Large,
+    /// Those with narrow networks.
+    Small,
+    /// Those of the other two estimators.
     OnPolicy,
     /// Those with a limit.
     Limits,
@@ -67,9 +71,9 @@ macro_rules! settings {
 
 settings! {
     /// The units of each hidden layer of `fitted`'s networks.
-    width: usize = 128, 1 to 4096, Fitted;
-    /// The same for small spaces, which need no more.
-    narrow_width: usize = 64, 1 to 4096, Any;
+    width: usize = 128, 1 to 4096, Large;
+    /// The same for small spaces, which need no more, and for the on-policy estimators.
+    narrow_width: usize = 64, 1 to 4096, Small;
     /// Spaces are small if a network has fewer inputs than this.
     narrow_below: usize = 8, 0 to 1e6, Fitted;
     /// The hidden layers of a critic.
@@ -98,7 +102,9 @@ settings! {
     inner_length: f64 = 30, 1 to 1e6, Any;
 
     /// The steps in a minibatch.
-    batch: usize = 256, 1 to 65536, Fitted;
+    batch: usize = 256, 1 to 65536, Large;
+    /// The same for small spaces.
+    narrow_batch: usize = 64, 1 to 65536, Small;
     /// The steps in a shard of it. Threads share out shards, so their number never reaches the result.
     shard: usize = 64, 1 to 65536, Fitted;
     /// The critic's minibatches for each step of experience.
@@ -300,9 +306,14 @@ impl Learning {
         1.0 - (1.0 - self.final_rate) * progress
     }
 
-    /// The number of rows in each shard of a minibatch.
-    pub(crate) fn shard_sizes(&self) -> Vec<usize> {
-        (0..self.batch).step_by(self.shard).map(|first| self.shard.min(self.batch - first)).collect()
+    /// The steps in a minibatch for a network with this many `inputs`.
+    pub(crate) fn batch_for(&self, inputs: usize) -> usize {
+        if inputs < self.narrow_below { self.narrow_batch } else { self.batch }
+    }
+
+    /// The number of rows in each shard of a minibatch of `batch` steps.
+    pub(crate) fn shard_sizes(&self, batch: usize) -> Vec<usize> {
+        (0..batch).step_by(self.shard).map(|first| self.shard.min(batch - first)).collect()
     }
 
     /// Adam's β₁ and β₂.

@@ -150,3 +150,37 @@ def test_training_releases_the_gil_and_honours_ctrl_c(scratch):
     with pytest.raises(KeyboardInterrupt):
         fitgrad.train("FrozenLake-v1", steps=10**10, out="run")
     assert fitgrad.Policy.load("run").actions == [0, 1, 2, 3]
+
+
+class Week(gymnasium.Env):
+    """Five days, the last of which cuts the episode short. Saving raises what each later day of spending pays."""
+
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, table):
+        self.observation_space = gymnasium.spaces.MultiDiscrete([6, 6]) if table else gymnasium.spaces.Box(0, 5, (2,))
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = np.zeros(2, self.observation_space.dtype)
+        return self.state, {}
+
+    def step(self, action):
+        reward = 0.0 if action else 1.0 + float(self.state[0])
+        self.state = self.state + np.array([action, 1], self.state.dtype)
+        return self.state, reward, False, bool(self.state[1] == 5), {"cost": float(action)}
+
+
+@pytest.mark.parametrize("table", [True, False])
+def test_short_episodes_give_a_true_return_and_an_interval_that_owns_up(table):
+    run = fitgrad.train(Week, env_arg={"table": table}, steps=5000, episode_limit={"cost": 6})
+    result, fresh = run.result, fitgrad.evaluate(Week, run.policy, env_arg={"table": table}, episodes=2000)
+    assert result["episode_length"] == 5 and result["limits"][0]["kept"]
+    assert result["return"]["mean"] == pytest.approx(fresh["mean_return"], abs=0.1 + 4 * result["return"]["std_error"])
+    assert result["utility"]["lower"] <= result["return"]["mean"] and result["utility"]["upper"] > 100
+    assert result["utility"]["std_error"] > 20
+
+
+def test_a_tolerance_with_no_declared_range_ends_with_the_reason():
+    result = fitgrad.train(Week, env_arg={"table": True}, tolerance=0.1).result
+    assert result["stopped"] == "stalled" and result["suboptimality_bound"] is None and "--range" in result["reason"]

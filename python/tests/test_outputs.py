@@ -1,7 +1,15 @@
 """What fitgrad writes, read by the tools that it is written for."""
 
+import contextlib
+import fcntl
+import functools
+import os
 import pickle
+import pty
+import re
+import struct
 import subprocess
+import termios
 
 import fitgrad
 import numpy as np
@@ -53,10 +61,27 @@ def test_onnx_describes_the_gaussian_that_predict_samples(options):
 
 def test_tensorboard_reads_every_update():
     run = fitgrad.train("FrozenLake-v1", steps=5000)
-    events = EventAccumulator(str(run.out)).Reload().Scalars("utility")
-    np.testing.assert_allclose(
-        [(event.step, event.value) for event in events], [(line["steps"], line["utility"]) for line in run.history], 1e-6
-    )
+    events = EventAccumulator(str(run.out)).Reload()
+    for tag in ("utility", "return", "episode_length", "episode_totals/cost"):
+        expected = [(line["steps"], functools.reduce(dict.get, tag.split("/"), line)) for line in run.history]
+        np.testing.assert_allclose([(event.step, event.value) for event in events.Scalars(tag)], expected, 1e-6)
+
+
+def test_the_progress_bar_is_whole_at_80_columns():
+    ours, theirs = pty.openpty()
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
+    command = ["fitgrad", "train", "--env", "FrozenLake8x8-v1", "--steps", "1e8"]
+    with subprocess.Popen(command, stderr=theirs, env=os.environ | {"TERM": "xterm"}):
+        os.close(theirs)
+        shown = b""
+        # Reading fails once the last writer has gone.
+        with contextlib.suppress(OSError):
+            while chunk := os.read(ours, 1 << 16):
+                shown += chunk
+    os.close(ours)
+    bars = [line.rstrip() for line in re.split(r"\x1b\[[0-9;]*\w|[\r\n]", shown.decode()) if " steps" in line]
+    parts = r"\S+ +\d+[smhdwy] left  \S+ steps  return \S+  length \S+  cost \S+(  (survey|utility) [-\d.e]+)*"
+    assert bars and all(len(bar) <= 80 and re.fullmatch(parts, bar) for bar in bars), bars
 
 
 def chromium(run, flag):

@@ -1,3 +1,5 @@
+import json
+
 import fitgrad
 import numpy as np
 import pytest
@@ -46,12 +48,22 @@ def test_a_faulty_utility_is_refused_before_training(utility, words, scratch):
     assert not (scratch / "run").exists()
 
 
-def test_an_exception_in_training_is_raised_as_it_is(scratch):
-    class Tired(Entropy):
-        def value(self, occupancy):
-            if (scratch / "run/progress.jsonl").exists():
-                raise OverflowError("enough")
-            return super().value(occupancy)
+@pytest.mark.parametrize(("error", "stopped"), [(OverflowError, "failed"), (KeyboardInterrupt, "interrupted")])
+def test_an_exception_is_raised_as_it_is_and_leaves_the_state_before_its_update(error, stopped, scratch):
+    progress = scratch / "run/progress.jsonl"
 
-    with pytest.raises(OverflowError, match="enough"):
-        fitgrad.train("FrozenLake-v1", utility=Tired(), discount=0.9, steps=10**9, out="run")
+    class Tired(Entropy):
+        def gradient(self, occupancy):
+            if progress.exists() and progress.read_text().count("\n") >= 5:
+                raise error("enough")
+            return super().gradient(occupancy)
+
+    options = {"discount": 0.9, "steps": 20_000}
+    with pytest.raises(error, match="enough"):
+        fitgrad.train("FrozenLake-v1", utility=Tired(), out="run", **options)
+    result, last = json.loads((scratch / "run/result.json").read_text()), json.loads(progress.read_text().splitlines()[-1])
+    assert (result["stopped"], result["updates"], result["utility"]["estimate"]) == (stopped, 5, last["utility"])
+    assert ("enough" in result.get("error", "")) == (stopped == "failed")
+    for out in ("run", "calm"):
+        fitgrad.train("FrozenLake-v1", utility=Entropy(), out=out, resume=True, **options)
+    assert (scratch / "run/policy.csv").read_text() == (scratch / "calm/policy.csv").read_text()

@@ -65,9 +65,16 @@ pub(super) fn refuse_idle(options: &Train, problem: &Problem) -> Result<()> {
     if settings.shadow_box == 0.0 {
         refuse!("--shadow-box 0 would leave no reward to learn from; make it larger than any reward, or leave it out");
     }
+    let inputs = match &problem.spec.spaces {
+        Spaces::Table(table) => table.states.len(),
+        Spaces::Vector(spaces) => spaces.inputs(),
+    };
+    let is_small = inputs < settings.learning.narrow_below;
     for (name, scope) in settings.learning.changed() {
         let needed = match scope {
-            Scope::Fitted if !is_fitted => "--estimator fitted",
+            Scope::Large if is_fitted && is_small => &format!("a larger space; this one has narrow_{name}"),
+            Scope::Small if is_fitted && !is_small => "a small space",
+            Scope::Fitted | Scope::Large if !is_fitted => "--estimator fitted",
             Scope::OnPolicy if is_fitted => "--estimator variational or variance-reduced",
             Scope::Limits if problem.goal.limits.is_empty() => "a limit",
             Scope::Logs if !has_log => "--data",

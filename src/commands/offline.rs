@@ -61,7 +61,7 @@ pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Res
     };
     let mut result = json!({
         "steps": clock.steps, "episodes": clock.episodes, "updates": 1, "seconds": started.elapsed().as_secs_f64(),
-        "stopped": if found.moved { "converged" } else { "no-evidence" }, "resumed_from_steps": 0, "suboptimality_bound": null,
+        "stopped": if found.moved { "improved" } else { "no-evidence" }, "resumed_from_steps": 0, "suboptimality_bound": null,
         "utility": interval(found.utility), "behaviour_utility": found.behaviour,
         "improvement": interval(if found.moved { found.gain } else { (0.0, 0.0) }),
     });

@@ -58,7 +58,8 @@ fn the_number_of_threads_does_not_change_the_policy() {
     let scratch = Scratch::new();
     for env in ["Pendulum-v1", "Acrobot-v1"] {
         let policies = ["1", "2", "5"].map(|threads| {
-            let mut train = scratch.command(&format!("train --env {env} --steps 2000 --out {env}-{threads}"));
+            let mut train =
+                scratch.command(&format!("train --env {env} --steps 2000 --learning narrow_batch=256 --out {env}-{threads}"));
             assert!(train.env("RAYON_NUM_THREADS", threads).output().unwrap().status.success());
             scratch.bytes(&format!("{env}-{threads}/policy.safetensors"))
         });
@@ -113,17 +114,18 @@ fn a_networks_run_toml_serves_other_estimators_and_commands() {
 fn a_setting_is_taken_from_a_flag_or_a_file_and_kept_by_a_resume() {
     let scratch = Scratch::new();
     let train = "train --env CartPole-v1 --steps 600";
-    scratch.write("mine.toml", "[learning]\nbatch = 32\ncritic_rate = 0.01");
+    scratch.write("mine.toml", "[learning]\nnarrow_batch = 32\ncritic_rate = 0.01");
     scratch.run(&format!("{train} --config mine.toml --learning critic-rate=3e-3 --out a"));
-    scratch.run(&format!("{train} --learning batch=32 --learning critic_rate=0.003 --out b"));
-    scratch.run(&format!("{train} --learning batch=32 --out c"));
+    scratch.run(&format!("{train} --learning narrow_batch=32 --learning critic_rate=0.003 --out b"));
+    scratch.run(&format!("{train} --learning narrow_batch=32 --out c"));
     let [a, b, c] = ["a", "b", "c"].map(|run| scratch.progress(run).last().unwrap()["gradient_norm"].clone());
     assert!(a == b && a != c);
     scratch.run("train --out a --resume --steps 900");
-    scratch.fails("train --out a --resume --learning batch=64", 2, &["--learning batch was 32"]);
+    scratch.fails("train --out a --resume --learning narrow_batch=16", 2, &["--learning narrow_batch was 32"]);
     scratch.fails(&format!("{train} --learning bach=3"), 2, &["batch"]);
-    scratch.fails(&format!("{train} --learning batch=0.5"), 2, &["whole number from 1"]);
-    scratch.fails("train --env Taxi-v4 --learning batch=8", 2, &["table"]);
+    scratch.fails(&format!("{train} --learning narrow_batch=0.5"), 2, &["whole number from 1"]);
+    scratch.fails(&format!("{train} --learning batch=8"), 2, &["narrow_batch"]);
+    scratch.fails("train --env Taxi-v4 --learning narrow_batch=8", 2, &["table"]);
 }
 
 #[test]

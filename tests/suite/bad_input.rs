@@ -65,3 +65,26 @@ fn a_port_in_use_is_named() {
     }
     assert!(!scratch.path("run").exists());
 }
+
+#[test]
+fn a_setting_that_would_not_act_is_refused() {
+    let scratch = Scratch::new();
+    let (pole, log) = ("--env CartPole-v1", "--data reference/logs/garnet.csv");
+    for (options, name) in [
+        (format!("{pole} --estimator variational --delta 1000"), "--delta"),
+        (format!("{pole} --estimator variational --shadow-box 0"), "--shadow-box"),
+        (format!("{pole} --shadow-box 5"), "--shadow-box"),
+        (format!("{pole} --caution 2"), "--caution"),
+        (format!("{pole} --bins 5"), "--bins"),
+        (format!("{pole} --episodes-end truncated"), "--episodes-end"),
+        (format!("{pole} --learning clip=0.1"), "clip"),
+        (format!("{pole} --learning integral_gain=1"), "a limit"),
+        (format!("{pole} --estimator variational --learning atoms=64"), "atoms"),
+        ("--env Taxi-v4 --estimator variational --ridge 1".into(), "--ridge"),
+        (format!("{log} --steps 100"), "budget"),
+        (format!("{log} --optimizer adam"), "--optimizer"),
+    ] {
+        scratch.fails(&format!("train {options}"), 2, &[name, "leave it out"]);
+    }
+    assert!(!scratch.path("runs").exists());
+}

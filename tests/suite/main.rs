@@ -2,8 +2,12 @@
 
 mod approximation;
 mod bad_input;
+mod bound;
 mod cluster;
 mod estimators;
+mod intervals;
+mod known;
+mod limits;
 mod offline;
 mod protocol;
 mod readers;

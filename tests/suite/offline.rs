@@ -148,3 +148,15 @@ fn a_log_gives_online_training_a_head_start() {
     let reached = |more| at(&scratch.run(&format!("train --env Taxi-v4 --steps 1000 {more}")), "/exact/utility");
     assert!(reached("--data log.csv") > 6.0 && reached("") < 0.0);
 }
+
+#[test]
+fn the_gauges_of_training_on_a_log_are_those_that_estimate_finds() {
+    let scratch = Scratch::new();
+    scratch.run("collect --env reference/models/garnet.csv --discount 0.8 --episodes 300 --out log.csv");
+    scratch.run("train --data log.csv --discount 0.8 --out run");
+    let (line, found) = (scratch.progress("run").remove(0), scratch.run("estimate --data log.csv --discount 0.8 --policy run"));
+    let squares = |pointer| crate::support::all(&found, pointer).iter().map(|x| x * x).sum::<f64>();
+    assert!((at(&line, "/chi_square") / at(&found, "/chi_square") - 1.0).abs() < 1e-6);
+    assert!((at(&line, "/gradient_norm").powi(2) / squares("/gradient/estimate") - 1.0).abs() < 1e-6);
+    assert!((0.7..1.4).contains(&(at(&line, "/gradient_variance") / squares("/gradient/std_error"))), "{line}");
+}

@@ -1,6 +1,13 @@
 //! `train` on tabular problems, judged by the exact value of the written policy.
 
+use crate::known::{Gamble, Known};
 use crate::support::{MODEL_HEADER, Scratch, assert_close, at, median};
+use fitgrad_common::{Error, Result};
+use fitgrad_learner::stored::Checkpoint;
+use fitgrad_learner::training::Training;
+use fitgrad_learner::utility::{Linear, Tangent, Utility};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicIsize, Ordering};
 
 fn reached(options: &str, seeds: u64) -> f64 {
     median((0..seeds).map(|seed| at(&Scratch::new().run(&format!("train {options} --seed {seed}")), "/exact/utility")))
@@ -96,11 +103,23 @@ fn only_a_timed_policy_reaches_the_finite_horizon_optimum() {
     let scratch = Scratch::new();
     // Waiting pays 1 a step and leaving pays 5 once, so the best plan leaves at the last step, for 8.
     scratch.write("wait.csv", format!("{MODEL_HEADER},,a,1,0,0\na,wait,a,1,0,1\na,leave,end,1,1,5\n"));
-    let value =
-        |more| at(&scratch.run(&format!("train --env wait.csv --discount 1 --horizon 4 --steps 20000 {more}")), "/exact/utility");
+    let value = |more: &str| {
+        at(&scratch.run(&format!("train --env wait.csv --discount 1 --horizon 4 --steps 20000 {more}")), "/exact/utility")
+    };
     let stationary = |p: f64| (0..4).map(|t| (1.0 - p).powi(t) * (1.0 + 4.0 * p)).sum::<f64>();
     let best = (0..=1000).map(|i| stationary(f64::from(i) / 1000.0)).fold(0.0, f64::max);
-    assert_close(&[value("--time-in-state"), value("")], &[8.0, best], 0.03);
+    assert_close(&[value("--time-in-state"), value("--time-in-state --ridge 1e-9"), value("")], &[8.0, 8.0, best], 0.03);
+    let climbed = ["natural", "gradient", "adam"].map(|name| value(&format!("--time-in-state --ridge 1e-9 --optimizer {name}")));
+    assert_close(&climbed, &[8.0; 3], 0.03);
+}
+
+#[test]
+fn a_ridge_leaves_the_choice_of_optimiser_in_force() {
+    let options = "--env reference/models/garnet.csv --discount 0.9 --steps 300 --ridge 1e-3";
+    let mut values =
+        ["natural", "gradient", "adam", "projected"].map(|name| reached(&format!("{options} --optimizer {name}"), 1));
+    values.sort_by(f64::total_cmp);
+    assert!(values.windows(2).all(|pair| pair[0] != pair[1]), "{values:?}");
 }
 
 #[test]
@@ -160,4 +179,49 @@ fn labels_stay_text_in_reports_and_spreadsheets() {
     assert!(scratch.text("run/report.html").contains("&lt;script&gt;") && !scratch.text("run/report.html").contains("<script>"));
     assert!(scratch.text("run/policy.csv").contains(",'=SUM(A1),"));
     assert!(at(&scratch.run("evaluate --env odd.csv --policy run/policy.csv"), "/exact/utility") > 99.0);
+}
+
+/// The reward, until it has been asked for some number of tangents.
+struct Failing(Linear, AtomicIsize);
+
+impl Utility for Failing {
+    fn value(&self, occupancy: &[f64]) -> f64 {
+        self.0.value(occupancy)
+    }
+
+    fn tangent(&self, occupancy: &[f64], slack: f64) -> Tangent {
+        self.1.fetch_sub(1, Ordering::Relaxed);
+        self.0.tangent(occupancy, slack)
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.1.load(Ordering::Relaxed) < 0 { Err(Error::Interrupted) } else { Ok(()) }
+    }
+}
+
+#[test]
+fn an_update_that_fails_leaves_no_trace() {
+    let gamble = Gamble { chance: 0.1, loss: 3.0, ending: 0.1 };
+    for mut known in [Known::of(gamble.model(), 0.9, None), Known::of_gamble(gamble, 0.9)] {
+        let utility = Arc::new(Failing(Linear { place: known.problem.cells.layout.signal(0), weight: 1.0 }, isize::MAX.into()));
+        known.problem.goal.terms = vec![(1.0, utility.clone())];
+        let settings = &mut known.problem.settings;
+        (settings.budget.steps, settings.learning.least_updates, settings.learning.narrow_width) = (Some(2000), 0.0, 8);
+        let problem = &known.problem;
+        let bytes = |training: &mut Training| Checkpoint::new(training, problem, "", 0.0).unwrap().encode();
+        let (mut training, mut rollouts) = (Training::new(problem).unwrap(), known.rollouts());
+        while training.stop(problem).is_none() {
+            let (round, before) = (training.round(problem), bytes(&mut training));
+            rollouts.follow(round.policy, false);
+            let episodes = rollouts.run(round.order).unwrap();
+            utility.1.store(0, Ordering::Relaxed);
+            if training.learn(problem, &episodes) == Err(Error::Interrupted) {
+                assert!(bytes(&mut training) == before);
+                utility.1.store(isize::MAX, Ordering::Relaxed);
+                training.learn(problem, &episodes).unwrap();
+            }
+        }
+        utility.1.store(isize::MAX, Ordering::Relaxed);
+        assert!(bytes(&mut training) == bytes(&mut known.train(|_| {})));
+    }
 }

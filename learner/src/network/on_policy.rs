@@ -194,8 +194,9 @@ fn describe(policy: &Policy, episodes: &Episodes, weights: &[f64]) -> Gauges {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::examples::{problem, rollouts};
-    use crate::utility::{Divergence, Goal};
+    use crate::examples::{assert_near, lake, problem, rollouts, true_shift, true_variance};
+    use crate::experience::numbered::{as_vectors, tabulate, vectorise};
+    use crate::utility::{Divergence, Goal, Linear};
     use fitgrad_common::random::{Purpose, stream};
     use fitgrad_common::spaces::Spaces;
 
@@ -231,6 +232,38 @@ mod tests {
         let mut curved = scores::weighted_sum(&acting, &episodes, &changes);
         add_scaled(&mut curved, problem.settings.learning.fisher_damping, &step);
         [step, x, curved]
+    }
+
+    #[test]
+    fn the_gauges_are_those_of_the_gradient_that_moves_the_network() {
+        let mut lake_problem = problem("FrozenLake-v1", 0.9);
+        lake_problem.goal = Goal::of(Linear { place: lake_problem.cells.layout.signal(1), weight: 1.0 });
+        let (problem, spaces) = as_vectors(&lake_problem);
+        let (mut problem, before) = (problem.into_owned(), Network::new(spaces, &[], 0));
+        let table = tabulate(&before, &problem.cells.layout.table);
+        let shadow_reward = &problem.cells.layout.only(problem.cells.layout.signal(1), 1.0);
+        problem.settings.optimizer = Some(Optimizer::Gradient);
+        for estimator in [Estimator::Variational, Estimator::VarianceReduced] {
+            problem.settings.estimator = estimator;
+            let (mut gradients, mut reported) = (Vec::new(), Vec::new());
+            for seed in 0..150 {
+                let episodes = &vectorise(&rollouts("FrozenLake-v1", &Policy::Tabular(table.clone()), 1000, seed), &table);
+                let fresh = Fresh { problem: &problem, episodes, steps: 0, smoothed: (&problem.goal, 0.0), shadow_reward };
+                let mut learner = OnPolicy::default();
+                reported.push(learner.update(fresh, &mut before.clone(), &mut stream(seed, Purpose::Update, 0)));
+                let baseline = Baseline { problem: &problem, values: learner.critic.as_ref() };
+                let x = baseline.gradient(
+                    &Sampler { problem: &problem, policy: &Policy::Network(before.clone()) },
+                    episodes,
+                    shadow_reward,
+                );
+                gradients.push(if estimator == Estimator::Variational { x } else { learner.recursion.gradient });
+            }
+            let mean = |of: fn(&Gauges) -> f64| reported.iter().map(of).sum::<f64>() / 150.0;
+            assert_near(mean(|gauges| gauges.norm), gradients.iter().map(|gradient| norm(gradient)).sum::<f64>() / 150.0, 0.1);
+            assert_near(mean(|gauges| gauges.variance), true_variance(&gradients), 0.2);
+            assert_near(mean(|gauges| gauges.chi_square), true_shift(&lake(&problem), &table), 0.03);
+        }
     }
 
     #[test]

@@ -197,8 +197,8 @@ impl Critic {
         let (settings, learning) = (&source.problem.settings, &source.problem.settings.learning);
         let is_fixed = matches!(self.encoder.kind, Kind::Fixed(_));
         // The penalty is on the sum over the replay, of which a minibatch is a share.
-        let ridge =
-            settings.ridge.filter(|_| is_fixed).unwrap_or(0.0) * learning.batch as f64 / source.replay.step_count() as f64;
+        let ridge = settings.ridge.filter(|_| is_fixed).unwrap_or(0.0) * learning.batch_for(source.policy.spaces.inputs()) as f64
+            / source.replay.step_count() as f64;
         Pace {
             rate: learning.fading(source.progress) * learning.critic_rate * if is_fixed { learning.linear_gain } else { 1.0 },
             following: learning.target_rate,
@@ -210,7 +210,7 @@ impl Critic {
 impl Regression for Critic {
     fn fit(&mut self, source: &Source, random: &mut Random) {
         let learning = &source.problem.settings.learning;
-        let (seed, sizes) = (random.next_u64(), learning.shard_sizes());
+        let (seed, sizes) = (random.next_u64(), learning.shard_sizes(learning.batch_for(source.policy.spaces.inputs())));
         let mut shards = std::mem::take(&mut self.shards);
         shards.resize_with(sizes.len(), Shard::default);
         shards.par_iter_mut().zip(sizes).enumerate().for_each(|(number, (shard, rows))| {

@@ -6,17 +6,17 @@ pub(crate) mod selection;
 use crate::problem::{Estimator, Problem};
 use crate::progress::Stop;
 use crate::utility::Utility;
+use fitgrad_common::signals::Ranges;
 use selection::Selection;
 use serde::{Deserialize, Serialize};
 
-/// The greatest utility that the declared ranges allow, for a cumulative reward whose steps can pay something.
+/// The greatest utility that the declared ranges allow, for a cumulative reward.
 fn ceiling(problem: &Problem) -> Option<f64> {
     let layout = &problem.cells.layout;
-    let weights = problem.goal.is_cumulative().then(|| problem.goal.tangent(&layout.zeros(), 0.0).shadow_reward)?;
-    let signals = problem.spec.signals.iter().zip(&weights[layout.pairs()..]).filter(|(_, weight)| **weight != 0.0);
-    let best_step =
-        signals.map(|(signal, weight)| signal.range.map(|(low, high)| (weight * low).max(weight * high))).sum::<Option<f64>>()?;
-    Some(best_step * problem.objective.total()).filter(|ceiling| ceiling.is_normal() && *ceiling > 0.0)
+    let shadow_reward = problem.goal.is_cumulative().then(|| problem.goal.tangent(&layout.zeros(), 0.0).shadow_reward)?;
+    let anything = Ranges { ongoing: (f64::NEG_INFINITY, f64::INFINITY), last: (f64::NEG_INFINITY, f64::INFINITY) };
+    let ranges: Vec<Ranges> = problem.spec.signals.iter().map(|signal| signal.ranges().unwrap_or(anything)).collect();
+    Some(layout.pay_ranges(&shadow_reward, &ranges).of_total(layout.total, 1.0).1).filter(|ceiling| ceiling.is_finite())
 }
 
 /// The best merit at the last real gain, and the steps then.

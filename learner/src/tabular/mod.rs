@@ -8,6 +8,8 @@ pub mod exact;
 mod explore;
 pub mod first_order;
 mod fitted;
+#[cfg(test)]
+mod gauge_tests;
 pub(crate) mod learner;
 mod margins;
 pub(crate) mod offline;

@@ -1,7 +1,7 @@
 //! ω, χ², the gradient and its variance, against problems whose true values are known.
 
 use super::*;
-use crate::examples::{problem, problem_of, rollouts};
+use crate::examples::{lake, problem, problem_of, rollouts, true_variance};
 use crate::experience::numbered::{as_vectors, tabulate, vectorise};
 use crate::experience::replay::Episode;
 use crate::tabular::chain::{Chain, Process};
@@ -11,7 +11,6 @@ use fitgrad_common::policy::{Policy, Tabular};
 use fitgrad_common::random::{Purpose, normal, stream};
 use fitgrad_common::signals::Signal;
 use fitgrad_common::spaces::{Actions, Axis, Spec, VectorSpaces};
-use fitgrad_common::work::Recipe;
 use fitgrad_numerics::vector::{dot, norm, shifted};
 
 /// Fits the problem's class to `episodes` in `updates` minibatches, and solves with all of them and ω unblended.
@@ -21,7 +20,7 @@ fn evaluate(problem: &Problem, policy: &Network, episodes: &Episodes, updates: u
     (learning.occupancy_share, learning.blend_chi_square) = (1.0, 1e9);
     (learning.solve_steps, learning.solve_ridge, learning.variance_draws) = (1 << 20, 1e-6, 12);
     (learning.pessimism, learning.policy_pessimism, learning.recency) = (0.0, 0.0, 0.0);
-    learning.final_rate = 0.03;
+    (learning.final_rate, learning.narrow_batch) = (0.03, learning.batch);
     let mut replay = Replay::default();
     replay.extend(Episode::all(episodes, None), &problem.cells);
     let shadow_reward = &problem.goal.tangent(&problem.cells.layout.zeros(), 0.0).shadow_reward;
@@ -53,8 +52,7 @@ impl Lake {
         let (problem, spaces) = as_vectors(&problem);
         let (mut policy, mut random) = (Network::new(spaces, &[], 0), stream(1, Purpose::Parameters, 0));
         policy.parameters.iter_mut().for_each(|x| *x = 0.6 * normal(&mut random) as f32);
-        let Ok(Recipe::Model(model)) = fitgrad_actor::environments::recipe("FrozenLake-v1") else { panic!("it is a model") };
-        Self { truth: Process::new(model, problem.objective), problem: problem.into_owned(), policy }
+        Self { truth: lake(&problem), problem: problem.into_owned(), policy }
     }
 
     fn occupancy(&self, policy: &Network) -> Vec<f64> {
@@ -110,7 +108,7 @@ fn every_class_gives_the_lakes_true_weights_shift_and_gradient() {
 fn every_class_reports_the_variance_that_the_gradient_has_over_many_logs() {
     let lake = Lake::new();
     let gradients: Vec<Vec<f64>> = (0..200).map(|seed| lake.evaluate(Class::Usual, 1000, seed, 1).1.gradient).collect();
-    let truth = crate::uncertainty::variance_of_mean(&gradients).unwrap() * gradients.len() as f64;
+    let truth = true_variance(&gradients);
     for class in CLASSES {
         let reported = (0..3).map(|seed| lake.evaluate(class.clone(), 1000, seed, 200).1.variance).sum::<f64>() / 3.0;
         assert!((0.7..1.4).contains(&(reported / truth)), "{class:?}: {reported}, not {truth}");
@@ -145,8 +143,8 @@ fn quadratic_shift(gain: f64, deviation: f64) -> f64 {
     0.05 * 0.05 * grid().map(at_state).sum::<f64>() - 1.0
 }
 
-fn quadratic_log(episodes: usize) -> Episodes {
-    let (mut steps, mut random) = (VectorSteps::default(), stream(0, Purpose::Episode, 0));
+fn quadratic_log(episodes: usize, seed: u64) -> Episodes {
+    let (mut steps, mut random) = (VectorSteps::default(), stream(seed, Purpose::Episode, 0));
     for _ in 0..episodes {
         let mut state = LOGGED_VARIANCE.sqrt() * normal(&mut random);
         steps.observations.push(&[state]);
@@ -163,15 +161,24 @@ fn quadratic_log(episodes: usize) -> Episodes {
     Episodes { lengths: vec![10; episodes], steps: Steps::Vector(steps) }
 }
 
-#[test]
-fn learned_features_give_the_weights_shift_and_gradient_of_linear_quadratic_control() {
+/// The problem, the policy u = -0.25 s + e^-0.5 ε, and its true gradient.
+fn quadratic() -> (Problem, Network, [f64; 3]) {
     let spaces = VectorSpaces::new(vec![Axis::Real(None)], Actions::Box(vec![None]));
     let signals = vec![Signal::new("reward", None)];
-    let mut problem = problem_of(Spec { spaces: Spaces::Vector(spaces.clone()), signals, time_limit: None }, 0.8);
-    problem.settings.class = Class::Learned;
+    let problem = problem_of(Spec { spaces: Spaces::Vector(spaces.clone()), signals, time_limit: None }, 0.8);
     let (gain, log_deviation) = (-0.25, -0.5);
     let policy = Network { parameters: vec![gain as f32, 0.0, log_deviation as f32], ..Network::new(spaces, &[], 0) };
-    let (replay, found) = evaluate(&problem, &policy, &quadratic_log(4000), 1000);
+    let slope =
+        |a: f64, b: f64| (quadratic_value(gain + a, log_deviation + b) - quadratic_value(gain - a, log_deviation - b)) / 2e-6;
+    (problem, policy, [slope(1e-6, 0.0), 0.0, slope(0.0, 1e-6)])
+}
+
+#[test]
+fn learned_features_give_the_weights_shift_and_gradient_of_linear_quadratic_control() {
+    let (mut problem, policy, truth) = quadratic();
+    let (gain, log_deviation) = (-0.25, -0.5);
+    problem.settings.class = Class::Learned;
+    let (replay, found) = evaluate(&problem, &policy, &quadratic_log(4000, 0), 1000);
 
     let rewards = found.places.iter().map(|place| replay.episodes()[place.episode].steps.signals[place.step]);
     let value = dot(&found.solution.weights, &rewards.collect::<Vec<_>>());
@@ -179,8 +186,22 @@ fn learned_features_give_the_weights_shift_and_gradient_of_linear_quadratic_cont
     assert!((value / quadratic_value(gain, log_deviation) - 1.0).abs() < 0.03, "{value}");
     let shift = quadratic_shift(gain, f64::exp(log_deviation));
     assert!((found.solution.chi_square / shift - 1.0).abs() < 0.15, "{}, not {shift}", found.solution.chi_square);
-    let slope =
-        |a: f64, b: f64| (quadratic_value(gain + a, log_deviation + b) - quadratic_value(gain - a, log_deviation - b)) / 2e-6;
-    let truth = [slope(1e-6, 0.0), 0.0, slope(0.0, 1e-6)];
     assert!(relative_error(&found.gradient, &truth) < 0.12, "{:?}, not {truth:?}", found.gradient);
+}
+
+#[test]
+fn fixed_features_report_the_gradient_and_the_variance_of_linear_quadratic_control() {
+    let (mut problem, policy, truth) = quadratic();
+    for class in [Class::Polynomial(2), Class::Fourier(24), Class::Tiles(4)] {
+        problem.settings.class = class.clone();
+        let runs: Vec<Emphasis> = (0..24).map(|seed| evaluate(&problem, &policy, &quadratic_log(300, seed), 300).1).collect();
+        let mean = |of: &dyn Fn(&Emphasis) -> f64| runs.iter().map(of).sum::<f64>() / runs.len() as f64;
+        let gradient = [0, 1, 2].map(|i| mean(&|run| run.gradient[i]));
+        assert!(relative_error(&gradient, &truth) < 0.25, "{class:?}: {gradient:?}, not {truth:?}");
+        // A class sees only the part of the shift that it can express.
+        let shift = mean(&|run| run.solution.chi_square) / quadratic_shift(-0.25, f64::exp(-0.5));
+        let spread = true_variance(&runs.iter().map(|run| run.gradient.clone()).collect::<Vec<_>>());
+        let variance = mean(&|run| run.variance) / spread;
+        assert!((0.5..1.5).contains(&shift) && (0.5..2.0).contains(&variance), "{class:?}: {shift} and {variance} of the truth");
+    }
 }
