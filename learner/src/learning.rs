@@ -119,6 +119,8 @@ settings! {
     warm_up: f64 = 2500, 0 to 1e12, Fitted;
     /// The greatest share of a budget that this takes.
     warm_up_share: f64 = 0.1, 0 to 1, Fitted;
+    /// That share rises, up to a half, until this many episodes are in: a policy that starts on fewer stays worse for long.
+    warm_up_episodes: u64 = 4, 0 to 1e6, Fitted;
     /// Then, and until returns differ, every other round holds its noise for this many steps, and goes where jitter cannot.
     hold: u32 = 16, 1 to 1e6, Fitted;
     /// A step is drawn with a density in proportion to its place in the replay, to this power.
@@ -171,8 +173,10 @@ settings! {
 
     /// The steps that the two solves use in each round.
     solve_steps: usize = 2048, 16 to 1e7, Fitted;
-    /// The most features that they use, over all actions.
+    /// The most learned features that they use, over all actions.
     solve_features: usize = 192, 1 to 8192, Fitted;
+    /// The same for fixed features, of which a part does not stand for the whole.
+    solve_fixed_features: usize = 2048, 1 to 8192, Fitted;
     /// Their ridge, as a share of the mean squared feature, unless `--ridge` gives one.
     solve_ridge: f64 = 0.0003, 0 to 1000, Fitted;
     /// The greatest share of ω in the weights of the policy's step. The rest is uniform.

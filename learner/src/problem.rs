@@ -31,6 +31,12 @@ impl Problem {
         matches!(self.spec.spaces, Spaces::Table(_)) && self.settings.hidden.is_none()
     }
 
+    /// The step at which episodes are cut. A limit on their totals needs them whole, however little the discount leaves.
+    pub fn cut(&self) -> u32 {
+        let discount = if self.goal.limits.iter().any(|limit| limit.per_episode) { 1.0 } else { self.objective.discount };
+        Objective { discount, ..self.objective }.cut(self.spec.time_limit)
+    }
+
     /// The number of layers that a tabular policy has.
     pub(crate) fn layers(&self) -> usize {
         self.objective.horizon.filter(|_| self.settings.timed).unwrap_or(1) as usize

@@ -13,7 +13,7 @@ const SPARE: f64 = 0.04;
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Lengths {
     /// The recent mean.
-    mean: f64,
+    pub mean: f64,
     /// The greatest mean of a recent round.
     peak: f64,
     pub longest: u32,
@@ -30,7 +30,7 @@ impl Lengths {
     /// The episodes that come nearest to `wish` within the budget.
     pub(crate) fn batch(self, problem: &Problem, clock: Clock, wish: &Wish) -> Batch {
         let (budget, Self { mean, peak, longest }) = (problem.settings.budget, self);
-        let mut cut = problem.objective.cut(problem.spec.time_limit).min(wish.cut.unwrap_or(u32::MAX));
+        let mut cut = problem.cut().min(wish.cut.unwrap_or(u32::MAX));
         let length = if longest == 0 { f64::from(cut) } else { mean.min(f64::from(cut)) };
         // Lengths can jump from one policy to the next, so the longest possible round is limited too.
         let worst = f64::from(if longest == 0 || cut <= 1000 && longest * 20 > cut { cut } else { cut.min(4 * longest) });

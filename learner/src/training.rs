@@ -56,7 +56,7 @@ impl Training {
     pub fn new(problem: &Problem) -> Result<Self> {
         let learner = if problem.is_tabular() {
             check_size(problem.cells.layout.pairs(), problem.objective)?;
-            Learner::Table(Box::new(TableLearner::new(problem)?))
+            Learner::Table(Box::new(TableLearner::new(problem)))
         } else {
             Learner::Network(Box::new(NetworkLearner::new(problem)?))
         };
@@ -98,7 +98,9 @@ impl Training {
         if self.ending.reopen(problem.settings.budget, self.clock) {
             self.lesson.settled = None;
         }
-        if self.clock.updates > 0 && problem.settings.budget.reached(self.clock).is_none() {
+        // Limits are tested even if the budget was lowered to what is already spent.
+        let has_limits = self.ending.has_observed() && !problem.goal.limits.is_empty();
+        if self.clock.updates > 0 && (has_limits || problem.settings.budget.reached(self.clock).is_none()) {
             self.assess_if_due(problem);
         }
     }
@@ -120,7 +122,8 @@ impl Training {
     }
 
     fn situation<'a>(&'a self, problem: &'a Problem) -> Situation<'a> {
-        Situation { problem, clock: self.clock, lesson: &self.lesson, seen: &self.seen, longest: self.lengths.longest }
+        let counts = if let Learner::Table(learner) = &self.learner { Some(&learner.counts) } else { None };
+        Situation { problem, clock: self.clock, lesson: &self.lesson, seen: &self.seen, lengths: self.lengths, counts }
     }
 
     /// Lets `work` change the ending, in sight of the rest.
@@ -182,14 +185,14 @@ impl Training {
             updates: self.clock.updates + 1,
         };
         self.lengths.observe(episodes);
-        if problem.objective.total().is_infinite()
-            && problem.spec.time_limit.is_none()
-            && self.lengths.longest == LONGEST_EPISODE
-            && self.clock.updates == 1
-        {
-            refuse!(
-                "with --discount 1 episodes must end, and one was still going after {LONGEST_EPISODE} steps; pass --horizon, or a discount under 1"
-            );
+        let has_no_end = problem.spec.time_limit.is_none() && problem.objective.horizon.is_none();
+        if has_no_end && self.lengths.longest == LONGEST_EPISODE && self.clock.updates == 1 {
+            let found = format!("episodes must end, and one was still going after {LONGEST_EPISODE} steps; pass --horizon");
+            if problem.objective.total().is_infinite() {
+                refuse!("with --discount 1 {found}, or a discount under 1");
+            } else if problem.goal.limits.iter().any(|limit| limit.per_episode) {
+                refuse!("with --episode-limit {found}, or use --limit");
+            }
         }
         self.seen.observe(&problem.spec, episodes, cut);
         if let Some(assessment) = &mut self.ending.assessment {
@@ -264,7 +267,8 @@ impl Training {
             (found.utility, found.std_error) = (report.utility.estimate, report.utility.std_error);
         }
         if let Learner::Table(learner) = &mut self.learner {
-            let bound = found.suboptimality_bound.into_iter().chain(learner.final_bound(problem)).reduce(f64::min);
+            // An earlier bound still holds, unless the fresh episodes have contradicted a declared range.
+            let bound = learner.final_bound(problem).map(|bound| bound.min(found.suboptimality_bound.unwrap_or(bound)));
             found.suboptimality_bound = bound.filter(|_| report.breach.is_none());
         }
     }

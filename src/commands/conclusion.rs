@@ -15,8 +15,12 @@ use serde_json::json;
 /// Why a run that ended by itself has not done what it was asked to.
 fn shortfall(run: &Run, stop: Stop) -> Option<String> {
     let (budget, training) = (run.problem.settings.budget, &run.training);
-    let of_tolerance = budget.tolerance.filter(|_| matches!(stop, Stop::Converged | Stop::Stalled)).map(|tolerance| {
-        let cause = match training.diagnostics().suboptimality_bound {
+    let has_missed = matches!(stop, Stop::Converged | Stop::Stalled | Stop::Steps | Stop::Episodes);
+    let bound = training.diagnostics().suboptimality_bound;
+    let unmet = budget.tolerance.filter(|&tolerance| has_missed && bound.is_none_or(|bound| bound >= tolerance));
+    let of_tolerance = unmet.map(|tolerance| {
+        let cause = match bound {
+            Some(bound) if budget.is_set() => format!("the budget ended with the bound at {}", number(bound)),
             Some(bound) => {
                 format!("the bound is {}, and would not fall that far in {MOST_TOLERANCE_STEPS:e} steps", number(bound))
             }
@@ -29,7 +33,6 @@ fn shortfall(run: &Run, stop: Stop) -> Option<String> {
         };
         format!("--tolerance {tolerance} is out of reach: {cause}")
     });
-    let has_missed = matches!(stop, Stop::Converged | Stop::Stalled | Stop::Steps | Stop::Episodes);
     let of_target =
         budget.target_return.filter(|_| has_missed).map(|target| format!("fresh episodes did not show --target-return {target}"));
     let of_retreat = (training.has_retreated() && training.check_limits().is_ok() && stop != Stop::Interrupted).then(|| {

@@ -73,7 +73,7 @@ impl Evaluate {
                 ["exact totals".into(), listed],
             ]);
         }
-        let cut = problem.objective.cut(problem.spec.time_limit);
+        let cut = problem.cut();
         let (mut tally, mut seen, mut steps) = (Tally::new(&problem, cut), Seen::default(), 0);
         rollouts.follow(policy.clone(), self.greedy);
         for batch in batches(&mut rollouts, self.episodes.0, cut, &context) {

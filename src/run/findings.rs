@@ -24,6 +24,7 @@ pub(crate) fn add_totals(problem: &Problem, totals: &Totals, result: &mut Value)
     let of = |mean: Mean| json!({ "mean": mean.mean(), "std_error": mean.std_error() });
     result["return"] = of(totals.of(0));
     result["return"]["episodes"] = (totals.length.count as u64).into();
+    result["return"]["unfinished"] = (totals.unfinished as u64).into();
     result["episode_length"] = totals.length.mean().into();
     result["episode_totals"] = by_signal(problem, |signal| of(totals.of(signal)));
 }
@@ -36,8 +37,11 @@ pub(crate) fn add_report(problem: &Problem, report: &Report, result: &mut Value)
     let episodes = if totals.length.count == 1.0 { "1 episode".into() } else { format!("{} episodes", totals.length.count) };
     let interval =
         format!("{}, likely between {} and {}", number(utility.estimate), number(utility.lower), number(utility.upper));
+    let cut =
+        if totals.unfinished > 0.0 { format!(", {} of them cut before their end", totals.unfinished) } else { String::new() };
+    let length = number(totals.length.mean());
     let mut rows = vec![
-        ["mean return".into(), format!("{} over {episodes} of {} steps", readable(totals.of(0)), number(totals.length.mean()))],
+        ["mean return".into(), format!("{} over {episodes} of {length} steps{cut}", readable(totals.of(0)))],
         ["estimated utility".into(), interval],
     ];
     let others = problem.spec.signals.iter().zip(&totals.signals).skip(1);

@@ -86,9 +86,10 @@ impl Recorded {
         let show = |value: Option<&Value>| value.map_or("not set".into(), Value::to_string);
         let keys: std::collections::BTreeSet<&String> =
             now.keys().chain(then.keys()).filter(|&key| now.get(key) != then.get(key)).collect();
+        let flag = |key: &String| if key.starts_with("learning ") { key.clone() } else { key.replace('_', "-") };
         let changes: Vec<String> = keys
             .iter()
-            .map(|&key| format!("--{} was {} and is now {}", key.replace('_', "-"), show(then.get(key)), show(now.get(key))))
+            .map(|&key| format!("--{} was {} and is now {}", flag(key), show(then.get(key)), show(now.get(key))))
             .collect();
         if !changes.is_empty() {
             refuse!("cannot resume with other settings: {}; restore them, or choose another --out", changes.join(", "));

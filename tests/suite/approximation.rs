@@ -46,7 +46,8 @@ fn every_class_policy_estimator_and_optimiser_learns() {
         "--estimator variational --optimizer natural --steps 60000",
         "--estimator variance-reduced --steps 200000",
     ] {
-        let found = score("CartPole-v1", &format!("--steps 10000 --learning least_updates=0 {options}"), 3);
+        let budget = if options.contains("--steps") { "" } else { "--steps 10000 --learning least_updates=0" };
+        let found = score("CartPole-v1", &format!("{budget} {options}"), 3);
         assert!(found > 100.0, "{options}: {found}, where acting at random gives 22");
     }
 

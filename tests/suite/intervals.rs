@@ -155,6 +155,11 @@ fn a_target_return_stops_the_run_once_it_is_shown() {
             );
         }
     }
+    let result = Scratch::new().run("train --env CliffWalking-v1 --discount 1 --steps 1e6 --target-return -13");
+    assert!(
+        result["stopped"] == "target" && at(&result, "/steps") < 2e5,
+        "a policy that loops must not use the budget up: {result}"
+    );
     let result = Scratch::new().run("train --env CliffWalking-v1 --steps 30000 --target-return -12");
     assert!(result["stopped"] == "steps" && result["reason"].as_str().unwrap().contains("--target-return"), "{result}");
 }

@@ -122,3 +122,43 @@ fn each_limit_is_drawn_on_its_curve_and_judged_by_evaluate() {
         assert!(found["limits"].as_array().unwrap().iter().all(|limit| limit["kept"] == is_kept), "{found}");
     }
 }
+
+fn result_of(scratch: &Scratch, options: &str) -> (bool, serde_json::Value) {
+    _ = std::fs::remove_dir_all(scratch.path("run"));
+    let has_succeeded = scratch.output(&format!("train {options} --out run")).status.success();
+    (has_succeeded, serde_json::from_str(&scratch.text("run/result.json")).unwrap())
+}
+
+#[test]
+fn a_rare_step_into_a_costly_state_counts_with_all_that_follows() {
+    let scratch = Scratch::new();
+    let rows = ",cost\n,,a,1,0,0,0\na,bold,a,0.9997,0,1,0\na,bold,trap,0.0003,0,1,0\na,safe,a,1,0,0,0\ntrap,stay,trap,1,0,1,1\n";
+    scratch.write("trap.csv", MODEL_HEADER.replace('\n', rows));
+    let broken = (0..40).filter(|seed| {
+        let (has_succeeded, result) = result_of(&scratch, &format!("--env trap.csv --limit cost=1 --steps 50000 --seed {seed}"));
+        has_succeeded && at(&result, "/exact/totals/cost") > 1.0
+    });
+    assert!(broken.count() <= 2);
+}
+
+#[test]
+fn a_cost_that_comes_after_a_cut_is_not_taken_to_be_absent() {
+    let scratch = Scratch::new();
+    let corridor: String = (0..300).map(|state| format!("{state},on,{},1,0,1,0\n", state + 1)).collect();
+    scratch.write("late.csv", MODEL_HEADER.replace('\n', &format!(",cost\n,,0,1,0,0,0\n{corridor}300,on,end,1,1,0,1\n")));
+    for options in ["--discount 0.9 --episode-limit cost=0.5 --steps 100000", "--discount 0.999 --limit cost=0.5 --steps 1500"] {
+        let (has_succeeded, result) = result_of(&scratch, &format!("--env late.csv {options}"));
+        assert!(!has_succeeded && at(&result, "/steps") <= 110_000.0, "{result}");
+    }
+    assert!(result_of(&scratch, "--env late.csv --discount 0.9 --episode-limit cost=1.5 --steps 100000").0);
+    scratch.fails("train --env examples/machine.csv --episode-limit cost=100 --steps 20000", 1, &["did not end", "--horizon"]);
+}
+
+#[test]
+fn a_limit_that_cannot_be_shown_does_not_keep_a_run_going() {
+    let scratch = Scratch::new();
+    for aim in ["--tolerance 0.5", "--target-return 0"] {
+        let (has_succeeded, result) = result_of(&scratch, &format!("--env FrozenLake-v1 --limit cost=0 {aim}"));
+        assert!(!has_succeeded && result["stopped"] != "target" && result["stopped"] != "tolerance", "{result}");
+    }
+}

@@ -46,7 +46,10 @@ fn run_folders_of_every_format_resume_and_report() {
         scratch.run("report run");
         scratch.run("train --out run --resume");
         assert!(scratch.bytes("run/policy.safetensors") == policy, "{name}");
-        assert_eq!(scratch.run("train --out run --resume --steps 4000")["resumed_from_steps"], before.last().unwrap()["steps"]);
+        // It takes more steps to show a limit to be kept.
+        let resumed =
+            scratch.run(&format!("train --out run --resume --steps {}", if name.ends_with("limit") { 20_000 } else { 4000 }));
+        assert_eq!(resumed["resumed_from_steps"], before.last().unwrap()["steps"]);
         assert_eq!(scratch.progress("run")[..before.len()], before);
     }
 }

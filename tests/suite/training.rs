@@ -116,10 +116,14 @@ fn only_a_timed_policy_reaches_the_finite_horizon_optimum() {
 #[test]
 fn a_ridge_leaves_the_choice_of_optimiser_in_force() {
     let options = "--env reference/models/garnet.csv --discount 0.9 --steps 300 --ridge 1e-3";
-    let mut values =
-        ["natural", "gradient", "adam", "projected"].map(|name| reached(&format!("{options} --optimizer {name}"), 1));
-    values.sort_by(f64::total_cmp);
-    assert!(values.windows(2).all(|pair| pair[0] != pair[1]), "{values:?}");
+    // All of them end at the optimum of the fit, so it is their paths that differ.
+    let scratch = Scratch::new();
+    let mut paths = ["natural", "gradient", "adam", "projected"].map(|name| {
+        scratch.run(&format!("train {options} --optimizer {name} --out {name}"));
+        scratch.progress(name).iter().map(|record| at(record, "/exact_utility")).sum::<f64>()
+    });
+    paths.sort_by(f64::total_cmp);
+    assert!(paths.windows(2).all(|pair| pair[0] != pair[1]), "{paths:?}");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! From a [`Tally`] to a utility with its interval.
 //!
 //! An interval has three parts. Sampling error gives Student's t. An outcome that n episodes have not shown may have a chance
-//! of 3/n, and be at either end of a step's range; that is added in quadrature. What follows a cut may be anything that the
+//! of 3/n, and be at either end of a step's range, or lead to the best or worst known state of a table; that is added in quadrature. What follows a cut may be anything that the
 //! ranges allow, and is added on top.
 
 use super::tally::{Mean, Sums, Tally};
@@ -9,6 +9,7 @@ use crate::estimate::Interval;
 use crate::problem::Problem;
 use crate::tabular::chain::Chain;
 use crate::tabular::counts::Counts;
+use crate::tabular::margins::swings;
 use crate::tabular::uncertainty::Evidence;
 use crate::utility::{Limit, Linear, Tangent, Utility};
 use fitgrad_common::policy::{Policy, Tabular};
@@ -67,11 +68,13 @@ struct Found {
     episodes: f64,
     /// What no episode reached: its part of ⟨λ, z⟩, the weight of a last step in it, and its time.
     beyond: [f64; 3],
+    /// Whether real episodes could go there, which they cannot past a time limit.
+    is_beyond_open: bool,
 }
 
 impl Found {
     /// How far under and over the estimate the truth may be, each with this `chance` of being no further.
-    fn reach(&self, pay: Ranges, chance: f64) -> [f64; 2] {
+    fn reach(&self, pay: Ranges, swings: [f64; 2], chance: f64) -> [f64; 2] {
         let squares = self.errors.iter().map(|&(error, count)| match student(count, chance) {
             f64::INFINITY => f64::INFINITY,
             deviations => (deviations * error).powi(2),
@@ -80,8 +83,15 @@ impl Found {
         let (usual, (low, high)) = (self.paid / self.mass, pay.overall());
         // An end that comes early takes what the episode would have earned.
         let ending = if pay.can_end() { [self.paid - pay.last.0, pay.last.1 - self.paid] } else { [0.0; 2] };
-        let jumps = [(usual - low).max(ending[0]), (high - usual).max(ending[1])];
-        jumps.map(|jump| sampling.hypot(UNSEEN * jump.max(0.0) / self.episodes))
+        let jumps = [(usual - low).max(ending[0]).max(swings[0]), (high - usual).max(ending[1]).max(swings[1])];
+        jumps.map(|jump| sampling.hypot(UNSEEN * jump / self.episodes))
+    }
+
+    /// How much less and more than was assumed may lie where no episode reached.
+    fn unreached(&self, pay: Ranges) -> [f64; 2] {
+        let [assumed, weight, time] = self.beyond;
+        let (least, most) = pay.of_total(time, weight);
+        [(assumed - least).max(0.0), (most - assumed).max(0.0)]
     }
 }
 
@@ -96,12 +106,31 @@ pub struct Reading<'a> {
     /// What each signal can be.
     ranges: Vec<Ranges>,
     same_starts: f64,
+    /// The most steps of an episode that no budget cuts short.
+    longest: u32,
+    /// All that is known of a table's states.
+    known: Option<&'a Counts>,
 }
 
 impl<'a> Reading<'a> {
     /// Reads `tally` with the ranges that are declared or were `seen`.
     pub fn new(problem: &'a Problem, policy: &'a Policy, tally: &'a Tally, seen: &super::Seen) -> Self {
-        Self { problem, policy, tally, ranges: seen.ranges(&problem.spec), same_starts: seen.same_starts() }
+        let (ranges, same_starts, longest) = (seen.ranges(&problem.spec), seen.same_starts(), seen.longest(problem.cut()));
+        Self { problem, policy, tally, ranges, same_starts, longest, known: tally.counts.as_ref() }
+    }
+
+    /// The same, in sight of the `counts` of a whole run, which may know of states that the fresh episodes missed.
+    pub(crate) fn knowing(self, counts: Option<&'a Counts>) -> Self {
+        Self { known: counts.or(self.known), ..self }
+    }
+
+    fn swings(&self, shadow_reward: &[f64], per_episode: bool) -> [f64; 2] {
+        match (self.policy, self.known) {
+            (Policy::Tabular(policy), Some(counts)) if self.tally.episodes > 0 => {
+                swings(self.problem, counts, policy, shadow_reward, per_episode.then_some(self.longest))
+            }
+            _ => [0.0; 2],
+        }
     }
 
     /// The goal's utility with its 95% interval. The standard error is the interval's own, so it has all three parts.
@@ -110,9 +139,9 @@ impl<'a> Reading<'a> {
             return Interval { estimate: f64::NAN, std_error: f64::NAN, lower: f64::NAN, upper: f64::NAN };
         };
         let pay = self.problem.cells.layout.pay_ranges(&found.tangent.shadow_reward, &self.ranges);
-        let ([below, above], [assumed, weight, time]) = (found.reach(pay, 0.975), found.beyond);
-        let (least, most) = pay.of_total(time, weight);
-        let (lower, upper) = (found.value - below - (assumed - least).max(0.0), found.value + above + (most - assumed).max(0.0));
+        let [below, above] = found.reach(pay, self.swings(&found.tangent.shadow_reward, false), 0.975);
+        let [less, more] = found.unreached(pay);
+        let (lower, upper) = (found.value - below - less, found.value + above + more);
         let (goal, std_error) = (&self.problem.goal, (upper - lower) / (2.0 * 1.96));
         let (least, most) = if goal.is_linear() { pay.of_total(self.problem.objective.total(), 1.0) } else { goal.range() };
         let estimate = if goal.is_linear() { found.value } else { found.value.clamp(least, most) };
@@ -127,22 +156,31 @@ impl<'a> Reading<'a> {
     /// The total behind `limit`. Past a time limit, where no episode goes, it is taken to go on as before.
     pub fn total(&self, limit: &Limit) -> Total {
         let pay = limited_ranges(self.problem, limit, &self.ranges);
-        let (estimate, [below, above]) = if limit.per_episode {
+        let swings = self.swings(&self.problem.cells.layout.only(limit.place, 1.0), limit.per_episode);
+        let (estimate, reach, unreached) = if limit.per_episode {
             let own = self.tally.totals.of(limit.place - self.problem.cells.layout.pairs());
-            (own.mean(), self.reach_of_episodes(own, pay))
+            let share = self.tally.totals.unfinished / own.count;
+            let (least, most) = pay.of_total(if share > 0.0 { f64::INFINITY } else { 0.0 }, share);
+            (own.mean(), self.reach_of_episodes(own, pay, swings), [-least, most])
+        } else if let Some(found) = self.find(&Linear { place: limit.place, weight: 1.0 }) {
+            (found.value, found.reach(pay, swings, 0.95), if found.is_beyond_open { found.unreached(pay) } else { [0.0; 2] })
         } else {
-            let found = self.find(&Linear { place: limit.place, weight: 1.0 });
-            found.map_or((f64::NAN, [f64::NAN; 2]), |found| (found.value, found.reach(pay, 0.95)))
+            (f64::NAN, [f64::NAN; 2], [0.0; 2])
         };
-        let time = if limit.per_episode { self.tally.cut().into() } else { self.problem.objective.total() };
-        let (least, most) = pay.of_total(time, 1.0);
-        Total { estimate, lower: (estimate - below).max(least), upper: (estimate + above).min(most) }
+        let timed = self.problem.spec.time_limit.or(self.problem.objective.horizon).map_or(f64::INFINITY, f64::from);
+        let (least, most) = pay.of_total(if limit.per_episode { timed } else { self.problem.objective.total() }, 1.0);
+        Total {
+            estimate,
+            lower: (estimate - reach[0] - unreached[0]).max(least),
+            upper: (estimate + reach[1] + unreached[1]).min(most),
+        }
     }
 
-    fn reach_of_episodes(&self, own: Mean, pay: Ranges) -> [f64; 2] {
+    fn reach_of_episodes(&self, own: Mean, pay: Ranges, swings: [f64; 2]) -> [f64; 2] {
         let (usual, (low, high)) = (own.mean() / self.tally.totals.length.mean(), pay.overall());
         let sampling = if own.count > 1.0 { student(own.count, 0.95) * own.std_error() } else { f64::INFINITY };
-        [usual - low, (high - usual).max(own.greatest() - own.mean())].map(|jump| sampling.hypot(UNSEEN * jump / own.count))
+        let jumps = [(usual - low).max(swings[0]), (high - usual).max(own.greatest() - own.mean()).max(swings[1])];
+        jumps.map(|jump| sampling.hypot(UNSEEN * jump / own.count))
     }
 
     fn find(&self, utility: &dyn Utility) -> Option<Found> {
@@ -196,6 +234,7 @@ impl<'a> Reading<'a> {
             mass: chain.mass(),
             episodes: chain.mass() / evidence.spread(&chain.occupancy, &vec![1.0; rewards.len()]),
             beyond: [assumed.sum(), untried.min(1.0), untried],
+            is_beyond_open: true,
         })
     }
 
@@ -239,6 +278,7 @@ impl<'a> Reading<'a> {
                 + if tail.time.is_finite() { tail.time } else { 0.0 },
             episodes: all.strata.iter().zip(weights).map(|(stratum, weight)| stratum.episodes / weight).fold(f64::MAX, f64::min),
             beyond: [dot(&tail.occupancy, &tangent.shadow_reward[tally.skipped..]), tail.weight, tail.time],
+            is_beyond_open: tally.cut() < self.longest,
             tangent,
         }
     }

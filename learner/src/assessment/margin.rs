@@ -22,6 +22,9 @@ pub(crate) struct Noise {
     pub steps: f64,
     /// The standard error of the learner's own estimate.
     pub error: f64,
+    /// The most that a step could add by the state that it leads to. Only a table knows that.
+    #[serde(default)]
+    pub swing: f64,
     /// The room under the limit that the policy has no use for.
     pub spare: f64,
 }
@@ -48,21 +51,26 @@ impl Test {
         (high - low).max(0.0)
     }
 
+    /// The allowance for rare steps, times the number of episodes.
+    fn unseen(&self, problem: &Problem, limit: &Limit, noise: Noise) -> f64 {
+        UNSEEN * self.jump(problem, limit).max(noise.swing)
+    }
+
     pub(crate) fn margin(&self, problem: &Problem, limit: &Limit, noise: Noise) -> f64 {
         let episodes = (self.steps / noise.steps).max(1.0);
         let error = (noise.variance / episodes).sqrt();
-        (TEST_ERRORS * error).hypot(UNSEEN * self.jump(problem, limit) / episodes) + self.assurance * error.hypot(noise.error)
+        (TEST_ERRORS * error).hypot(self.unseen(problem, limit, noise) / episodes) + self.assurance * error.hypot(noise.error)
     }
 
     /// The steps at which rare costs alone would take a third of `limit`.
     pub(crate) fn steps_needed(&self, problem: &Problem, limit: &Limit, noise: Noise) -> f64 {
-        noise.steps * UNSEEN * self.jump(problem, limit) / (limit.value.abs() / 3.0)
+        noise.steps * self.unseen(problem, limit, noise) / (limit.value.abs() / 3.0)
     }
 
     /// The steps at which the test's part of the margin would be affordable.
     pub(crate) fn steps_wanted(&self, problem: &Problem, limit: &Limit, noise: Noise) -> f64 {
         let room = (AFFORDABLE * limit.value.abs()).max(noise.spare / 3.0).max(1e-300);
         let for_noise = noise.variance * ((TEST_ERRORS + self.assurance) / room).powi(2);
-        noise.steps * for_noise.max(UNSEEN * self.jump(problem, limit) / room)
+        noise.steps * for_noise.max(self.unseen(problem, limit, noise) / room)
     }
 }

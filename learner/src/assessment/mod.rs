@@ -23,6 +23,8 @@ use serde::{Deserialize, Serialize};
 const TARGET_EPISODES: f64 = 20.0;
 /// Its test is stricter than 95%, since a run tries it many times.
 const TARGET_CONFIDENCE: f64 = 0.99;
+/// Steps too rare to have shown may take this share off it. With none, the best possible return could never be shown.
+const TARGET_DOUBT: f64 = 0.05;
 
 /// How much an assessment takes.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -37,6 +39,8 @@ pub(crate) struct Size {
     pub most_steps: f64,
     /// It never takes more episodes than this.
     pub most_episodes: f64,
+    /// Where the environment has no time limit, no episode has more steps than this.
+    pub most_length: f64,
 }
 
 /// A policy on its fresh episodes.
@@ -67,12 +71,10 @@ pub(crate) struct Batch {
 
 impl Assessment {
     pub(crate) fn new(problem: &Problem, cause: Stop, policy: Policy, size: Size, began: Clock) -> Self {
-        let mut cut = problem.objective.cut(problem.spec.time_limit);
         // Without a limit of the environment's own, two episodes could outlast the budget.
-        if problem.spec.time_limit.is_none() && !problem.goal.limits.iter().any(|limit| limit.per_episode) {
-            cut = cut.min((size.most_steps / 2.0).max(100.0) as u32);
-        }
-        let mut tally = Tally::new(problem, cut);
+        let most = (size.most_steps / 2.0).min(size.most_length).max(100.0) as u32;
+        let mut tally =
+            Tally::new(problem, if problem.spec.time_limit.is_some() { problem.cut() } else { problem.cut().min(most) });
         let limits = &problem.goal.limits;
         if size.steps.is_finite() && !limits.is_empty() && !limits.iter().any(|limit| limit.per_episode) {
             tally = tally.stratified(problem.objective.discount);
@@ -88,9 +90,9 @@ impl Assessment {
         self.size.most_episodes - (clock.episodes - self.began.episodes) as f64
     }
 
-    /// The most steps that a whole episode is likely to have, when the run's `longest` had this many.
+    /// The most steps that a whole episode is likely to have, when the run's `longest` had this many. Training may have cut that short.
     fn worst(&self, longest: u32) -> f64 {
-        self.tally.cut().min(longest.saturating_mul(4)).into()
+        self.tally.cut().min(if self.tally.totals.length.count > 0.0 { longest.saturating_mul(4) } else { u32::MAX }).into()
     }
 
     /// Whether it has had its planned steps and `least_episodes`, or has no room for more.
@@ -116,6 +118,10 @@ impl Assessment {
                 Batch { count: count as u32, cut: self.tally.cut(), length }
             }
         };
+        // Most tries at a target fail, and a few episodes show that.
+        if self.cause == Stop::Target {
+            batch.count = batch.count.min((2 * self.tally.episodes + 2).min(u32::MAX.into()) as u32);
+        }
         batch.count = batch.count.min(self.episodes_left(clock) as u32).max(1);
         batch
     }
@@ -140,16 +146,23 @@ impl Assessment {
         Some(Batch { count: count as u32, cut: self.tally.cuts[stratum], length })
     }
 
-    /// Whether the mean return is at least `target`, or none while more episodes could tell.
-    pub(crate) fn meets(&self, target: f64) -> Option<bool> {
+    /// Whether the mean return is at least `target`, or none while more episodes could tell. A step pays at least `least`.
+    pub(crate) fn meets(&self, problem: &Problem, target: f64, least: f64) -> Option<bool> {
         let returns = self.tally.totals.of(0);
         let (lead, error) = (returns.mean() - target, returns.std_error());
         if returns.count < 2.0 {
             return None;
         }
+        // A return that depends on where the budget cut its episode says nothing.
+        if self.tally.totals.unfinished > 0.0 && self.tally.cut() < problem.cut() {
+            return Some(false);
+        }
+        let of_steps = estimate::UNSEEN * (returns.mean() / self.tally.totals.length.mean() - least) / returns.count;
         let is_few = returns.count < TARGET_EPISODES;
         let rare = if is_few { estimate::UNSEEN * returns.mean().abs().max(target.abs()) / returns.count } else { 0.0 };
-        if lead >= rare.hypot(estimate::student(returns.count, TARGET_CONFIDENCE) * error) {
+        if lead >= rare.hypot(estimate::student(returns.count, TARGET_CONFIDENCE) * error)
+            && of_steps <= lead + TARGET_DOUBT * target.abs()
+        {
             return Some(true);
         }
         (lead + if is_few { error } else { 0.0 } < 0.0).then_some(false)

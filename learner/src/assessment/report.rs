@@ -37,13 +37,19 @@ impl Report {
             utility: reading.utility(),
             episodes: reading.tally.episodes as f64,
             totals: reading.tally.totals.clone(),
-            breach: breach(limits, &found),
+            breach: breach(limits, &found, reading.tally.totals.unfinished),
             limits: found,
         }
     }
+
+    /// The greatest estimate of a limit's total, as its excess over the limit in units of that.
+    pub(crate) fn excess(&self, limits: &[Limit]) -> f64 {
+        let of = |(total, limit): (&Total, &Limit)| (total.estimate - limit.value) / (limit.value.abs() + 1e-9);
+        self.limits.iter().zip(limits).map(of).fold(f64::NEG_INFINITY, f64::max)
+    }
 }
 
-fn breach(limits: &[Limit], totals: &[Total]) -> Option<String> {
+fn breach(limits: &[Limit], totals: &[Total], unfinished: f64) -> Option<String> {
     let unshown = || limits.iter().zip(totals).filter(|(limit, total)| !total.keeps(limit));
     if let Some((limit, total)) = unshown().find(|(limit, total)| total.lower > limit.value) {
         let others = if limits.len() > 1 { " along with the others" } else { "" };
@@ -56,6 +62,9 @@ fn breach(limits: &[Limit], totals: &[Total]) -> Option<String> {
     let (limit, total) = unshown().next()?;
     let found = match total.estimate {
         estimate if estimate.is_nan() => "no episode was left to try it".to_owned(),
+        _ if limit.per_episode && unfinished > 0.0 => {
+            format!("{unfinished} of its episodes did not end (--horizon would end them)")
+        }
         estimate => format!("fresh episodes put `{}` at {estimate:.6}, but it could be {:.6}", limit.name, total.upper),
     };
     Some(format!("evidence is lacking that the {limit} is kept. The safest policy was written: {found}; give a larger budget"))

@@ -56,6 +56,9 @@ pub struct Totals {
     pub signals: Vec<Mean>,
     /// Of the steps.
     pub length: Mean,
+    /// How many were cut before the environment or a horizon had ended them.
+    #[serde(default)]
+    pub unfinished: f64,
 }
 
 impl Totals {
@@ -185,6 +188,7 @@ impl Tally {
         let longest = seen.longest(self.cut());
         let (layout, objective) = (&problem.cells.layout, problem.objective);
         let (strata, places) = (self.cuts.partition_point(|&end| end <= cut), layout.pairs() + layout.signals - self.skipped);
+        let end = problem.spec.time_limit.into_iter().chain(objective.horizon).min();
         let is_whole = strata == self.cuts.len();
         if is_whole {
             self.totals.add(episodes, layout.signals, usize::MAX);
@@ -214,6 +218,7 @@ impl Tally {
             }
             if is_whole {
                 let has_ended = episodes.terminated(episode, &span);
+                self.totals.unfinished += f64::from(!has_ended && span.len() >= cut as usize && end.is_none_or(|end| cut < end));
                 let first_late = 3 * if has_ended { longest as usize } else { span.len() } / 4;
                 span.clone().skip(first_late).for_each(|step| visit(&mut group.late, 1.0, step));
                 group.late.episodes += f64::from(has_ended && span.len() > first_late);

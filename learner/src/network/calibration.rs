@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 
 /// The line may bend by this share of its rise, so a trial says less of a position the further away it was.
 const BENDING: f64 = 0.4;
+/// A search has not arrived while its newest trial is this many standard errors over a target.
+const STRAYING: f64 = 3.0;
 
 /// What the episodes of one network gave for each limit.
 #[derive(Clone, Serialize, Deserialize)]
@@ -107,6 +109,12 @@ impl Calibration {
 
     pub(super) fn is_at_safest(&self) -> bool {
         self.position == 0.0
+    }
+
+    /// Whether it has had a trial of its own, and the newest was not clearly over `targets`.
+    pub(super) fn has_arrived(&self, targets: &Targets) -> bool {
+        let newest = self.trials.last().filter(|_| self.episodes > 0.0);
+        newest.is_some_and(|(_, measure)| targets.excess(measure) * measure.episodes.sqrt() <= STRAYING)
     }
 
     /// Takes a trial of [`Calibration::policy`].

@@ -29,6 +29,7 @@ impl NetworkLearner {
                 variance,
                 steps: own,
                 error: (variance / episodes).sqrt().hypot(test.jump(problem, limit) / episodes),
+                swing: 0.0,
                 spare: best.map_or(0.0, |best| limit.value - best.limited(position, limit)),
             }
         };
@@ -51,6 +52,14 @@ impl NetworkLearner {
         let Targets { totals, deviations } = &self.selection.targets;
         let all = measure.totals.iter().zip(totals).zip(deviations);
         all.map(|((&total, &target), &deviation)| Aim { total, target, deviation }).collect()
+    }
+
+    /// The calibration whose policy is written. One that has not arrived gives way to a candidate that was seen to keep the limits.
+    pub(super) fn calibrated(&self, problem: &Problem) -> Option<&Calibration> {
+        let mut limits = problem.goal.limits.iter().enumerate();
+        let has_safe =
+            self.selection.best(problem).is_some_and(|best| limits.all(|(i, limit)| best.limited(i, limit) <= limit.value));
+        self.calibration.as_ref().filter(|calibration| !has_safe || calibration.has_arrived(&self.selection.targets))
     }
 
     /// The policy after training on the replay for the limits alone, if the estimator can learn from that.
@@ -109,8 +118,9 @@ impl NetworkLearner {
         measure: Measure,
         replay: &Replay,
     ) -> Option<Network> {
+        let was_calibrated = self.calibrated(problem).is_some();
         self.set_targets(problem, test, measure.episodes * self.selection.mean_length);
-        if let Some(calibration) = &mut self.calibration {
+        if let Some(calibration) = self.calibration.as_mut().filter(|_| was_calibrated) {
             calibration.record(measure);
             (0..4).for_each(|_| calibration.aim(&self.selection.targets));
             if calibration.is_trained || !calibration.is_at_safest() {

@@ -119,7 +119,7 @@ impl NetworkLearner {
     }
 
     pub(crate) fn written(&self, problem: &Problem) -> Policy {
-        match &self.calibration {
+        match self.calibrated(problem) {
             Some(calibration) => for_actors(problem, &calibration.policy()),
             None => for_actors(problem, self.selection.best(problem).map_or(&self.policy, |best| &best.policy)),
         }
@@ -226,8 +226,10 @@ impl NetworkLearner {
             Spaces::Vector(_) => episodes,
         };
         self.schedule.longest = episodes.lengths.iter().fold(self.schedule.longest, |longest, &length| longest.max(length));
-        // A resume may have brought more steps to train with.
-        self.calibration.take_if(|_| problem.settings.budget.is_set() && self.schedule.is_training(problem, clock));
+        // A resume may have brought more steps to train with, or lifted the budget.
+        let (had_budget, has_budget) = (self.schedule.has_budget, problem.settings.budget.is_set());
+        self.calibration.take_if(|_| (had_budget || has_budget) && self.schedule.is_training(problem, clock));
+        self.schedule.has_budget = has_budget;
         if !self.schedule.wanders {
             self.judge(problem, clock, (&acting, trial.is_some()), episodes, test);
         }
@@ -263,7 +265,9 @@ impl NetworkLearner {
         }
         let settled = self.record.verdict(problem, &self.selection, clock.steps).filter(|_| test.is_ripe);
         let is_training = self.schedule.is_training(problem, clock);
-        if !problem.goal.limits.is_empty() && (!is_training && !self.schedule.is_tried || !has_budget && settled.is_some()) {
+        if !problem.goal.limits.is_empty()
+            && (!is_training && !self.schedule.is_tried || !has_budget && settled == Some(Stop::Stalled))
+        {
             self.calibration = self.calibration(problem, clock, replay);
             self.selection.forget_cost_noise();
         } else if has_budget && 2.0 * progress(problem, clock) <= 1.0 {
@@ -360,17 +364,20 @@ impl NetworkLearner {
         if !goal.limits.is_empty() {
             self.anchors.observe(acting, outcomes.measure.clone(), &self.selection.targets, clock.steps);
         }
-        self.schedule.has_trials |= is_trial;
         // For a cumulative reward, `fitted` acts with far more noise than it would write.
-        let only_explores = problem.settings.estimator == Estimator::Fitted && goal.is_cumulative() && self.schedule.has_trials;
-        if is_trial || !only_explores {
+        let is_noisy = problem.settings.estimator == Estimator::Fitted && goal.is_cumulative();
+        if is_noisy && is_trial && !self.schedule.has_trials && problem.settings.start.is_none() {
+            self.selection.candidates.clear();
+        }
+        self.schedule.has_trials |= is_trial;
+        if is_trial || !(is_noisy && self.schedule.has_trials) {
             self.selection.record(problem, self.multipliers.slack, acting, &outcomes, clock.steps);
         }
     }
 
     fn lesson(&self, problem: &Problem, clock: Clock, test: &Test) -> Lesson {
         let Some(best) = self.selection.best(problem) else { return Lesson::default() };
-        let calibration = self.calibration.as_ref().filter(|calibration| calibration.episodes > 0.0);
+        let calibration = self.calibrated(problem).filter(|calibration| calibration.episodes > 0.0);
         let (occupancy, episodes) = calibration.map_or((&best.occupancy, best.episodes), |own| (&own.occupancy, own.episodes));
         let mut totals = problem.goal.limits.iter().enumerate().map(|(position, limit)| (limit, best.limited(position, limit)));
         let breach = totals.find(|(limit, total)| *total > limit.value && calibration.is_none());

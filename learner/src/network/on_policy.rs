@@ -135,13 +135,15 @@ impl OnPolicy {
             Gauges { norm: norm(&self.recursion.gradient), variance: self.recursion.variance, chi_square }
         } else {
             let weights = weights_of_x(fresh, &sampler, &baseline);
+            let mut gauges = Gauges { chi_square, ..describe(&acting, episodes, &weights) };
             if problem.optimizer() == Optimizer::Adam {
                 self.clipped_ratio_pass(fresh, policy, &weights, fading, random);
             } else {
                 let x = scores::weighted_sum(&acting, episodes, &weights);
                 trust_region_step(policy, problem, &mut self.adam, episodes, &x, divergence);
+                gauges.norm = norm(&x);
             }
-            Gauges { chi_square, ..describe(&acting, episodes, &weights) }
+            gauges
         };
         self.critic = Some(critic);
         gauges
@@ -172,18 +174,23 @@ impl OnPolicy {
     }
 }
 
-/// The length and the variance of Σ weight × ∇ log π, from the spread among the first few episodes.
+/// The length and the variance of Σ weight × ∇ log π, from the spread among groups of the first few episodes.
 fn describe(policy: &Policy, episodes: &Episodes, weights: &[f64]) -> Gauges {
     const ENOUGH_STEPS: usize = 600;
-    let few = spans(&episodes.lengths).take_while(|span| span.start < ENOUGH_STEPS).count().clamp(2, 16);
-    let count = episodes.lengths.len() as f64;
-    let of_episode = |(episode, span): (usize, std::ops::Range<usize>)| {
-        scores::weighted_sum(policy, &episodes.select(|other| other == episode), &scaled(count, &weights[span]))
+    const GROUPS: usize = 16;
+    let count = episodes.lengths.len();
+    let few = spans(&episodes.lengths).take_while(|span| span.start < ENOUGH_STEPS).count().max(2).min(count);
+    let (groups, each, mut first) = (few.min(GROUPS), few / few.min(GROUPS), 0);
+    let of_group = |group: usize| {
+        let own = episodes.select(|episode| episode / each == group);
+        let steps = first..first + own.step_count();
+        first = steps.end;
+        scores::weighted_sum(policy, &own, &scaled(count as f64 / each as f64, &weights[steps]))
     };
-    let parts: Vec<Vec<f64>> = spans(&episodes.lengths).enumerate().take(few).map(of_episode).collect();
+    let parts: Vec<Vec<f64>> = (0..groups).map(of_group).collect();
     let mut mean = vec![0.0; parts[0].len()];
     parts.iter().for_each(|part| add_scaled(&mut mean, 1.0 / parts.len() as f64, part));
-    let (of_few, share) = (variance_of_mean(&parts), parts.len() as f64 / count);
+    let (of_few, share) = (variance_of_mean(&parts), (groups * each) as f64 / count as f64);
     Gauges {
         norm: (dot(&mean, &mean) - of_few.unwrap_or(0.0) * (1.0 - share)).max(0.0).sqrt(),
         variance: of_few.map_or(f64::NAN, |variance| variance * share),
@@ -242,7 +249,6 @@ mod tests {
         let (mut problem, before) = (problem.into_owned(), Network::new(spaces, &[], 0));
         let table = tabulate(&before, &problem.cells.layout.table);
         let shadow_reward = &problem.cells.layout.only(problem.cells.layout.signal(1), 1.0);
-        problem.settings.optimizer = Some(Optimizer::Gradient);
         for estimator in [Estimator::Variational, Estimator::VarianceReduced] {
             problem.settings.estimator = estimator;
             let (mut gradients, mut reported) = (Vec::new(), Vec::new());

@@ -26,6 +26,9 @@ pub(crate) struct Schedule {
     /// The share of the budget that calibration would need, if a limit binds.
     #[serde(default)]
     pub calibration_share: f64,
+    /// Whether the last update had a budget.
+    #[serde(default)]
+    pub has_budget: bool,
 }
 
 impl Schedule {
@@ -66,6 +69,8 @@ pub(super) fn updates_earned(problem: &Problem, clock: Clock, steps: u64) -> u64
 /// Whether `fitted` is still gathering varied data, with its policy as it began.
 pub(super) fn is_warming_up(problem: &Problem, clock: Clock, replay: &Replay) -> bool {
     let learning = &problem.settings.learning;
-    let warm_up = learning.warm_up.min(learning.warm_up_share * planned_steps(problem, clock).min(f64::MAX));
+    let is_few = replay.numbers().end < learning.warm_up_episodes;
+    let share = if is_few { learning.warm_up_share.max(0.5) } else { learning.warm_up_share };
+    let warm_up = learning.warm_up.min(share * planned_steps(problem, clock).min(f64::MAX));
     problem.settings.estimator == Estimator::Fitted && (clock.steps.max(replay.step_count()) as f64) < warm_up
 }

@@ -200,7 +200,7 @@ mod tests {
         let (mut average, mut soap) = (network.clone(), Soap::new(&network, widest));
         let learning = Learning { rotation_every: 10, weight_decay: 0.0, ..Learning::default() };
         let (mut tape, mut gradient) = (Tape::default(), Gradient::default());
-        for step in 0..400 {
+        for step in 0..600 {
             let phase = |row: usize| (8 * step + row) as f32;
             for (row, inputs) in network.inputs(&mut tape, 8).enumerate() {
                 inputs.copy_from_slice(&[1.0, -1.0].map(|sign| phase(row).sin() + sign * 0.02 * (2.7 * phase(row)).cos()));

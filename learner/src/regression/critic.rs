@@ -262,7 +262,9 @@ impl Regression for Critic {
         let layers = &self.members[0].online;
         let available = layers.layers()[layers.layers().len() - 1].shape().inputs;
         let slots = (self.heads - 1).max(1);
-        let used = (source.problem.settings.learning.solve_features / slots).saturating_sub(1).min(available);
+        let learning = &source.problem.settings.learning;
+        let most = if let Kind::Fixed(_) = self.encoder.kind { learning.solve_fixed_features } else { learning.solve_features };
+        let used = (most / slots).saturating_sub(1).min(available);
         solves::solve(&LastLayer { critic: self, slots, used, available }, source, places, chosen, random)
     }
 }

@@ -5,6 +5,8 @@ use crate::assessment::margin::Test;
 use crate::assessment::{Assessment, Reading, Report, Seen, Size};
 use crate::problem::{Budget, Problem};
 use crate::progress::{Clock, Lesson, Stop};
+use crate::rounds::Lengths;
+use crate::tabular::counts::Counts;
 use fitgrad_common::policy::Policy;
 use serde::{Deserialize, Serialize};
 
@@ -38,6 +40,12 @@ pub(crate) struct Ending {
     quiet_until: u64,
     /// The utility of the first policy.
     first_utility: Option<f64>,
+    /// Whether a policy that was tried before the end has failed the test of the limits.
+    #[serde(default)]
+    has_breached: bool,
+    /// The assessment that a network retreated from, until the new one is over.
+    #[serde(default)]
+    rejected: Option<Assessment>,
 }
 
 /// What an [`Ending`] knows of its run.
@@ -47,8 +55,9 @@ pub(crate) struct Situation<'a> {
     pub clock: Clock,
     pub lesson: &'a Lesson,
     pub seen: &'a Seen,
-    /// The steps of the longest episode so far.
-    pub longest: u32,
+    pub lengths: Lengths,
+    /// All of a table's steps.
+    pub counts: Option<&'a Counts>,
 }
 
 /// What the newest fresh episodes have led to.
@@ -63,9 +72,13 @@ pub(crate) enum Verdict {
 
 impl Situation<'_> {
     fn test(self, steps: f64, assurance: f64) -> Test {
-        let spec = &self.problem.spec;
-        let longest = self.seen.longest(self.problem.objective.cut(spec.time_limit));
-        Test { steps, longest, ranges: self.seen.ranges(spec), assurance, is_ripe: true }
+        Test {
+            steps,
+            longest: self.seen.longest(self.problem.cut()),
+            ranges: self.seen.ranges(&self.problem.spec),
+            assurance,
+            is_ripe: true,
+        }
     }
 
     /// The fresh steps that a run of `steps` steps should have, where limits may take `most`.
@@ -76,7 +89,7 @@ impl Situation<'_> {
     }
 
     fn whole_steps(self, steps: f64) -> f64 {
-        (SHARE * steps).min(AMPLE_STEPS.max(100.0 * f64::from(self.longest)))
+        (SHARE * steps).min(AMPLE_STEPS.max(100.0 * f64::from(self.lengths.longest)))
     }
 
     /// The steps that the budget comes to, if there is one.
@@ -97,7 +110,7 @@ impl Ending {
     /// The part of `budget` that goes on training.
     pub(crate) fn for_training(&self, budget: Budget) -> Budget {
         let reserve = if self.reserve > 0.0 { self.reserve } else { SHARE };
-        let less = |all: u64| all - ((reserve * all as f64).ceil() as u64).max(2).min(all / 2);
+        let less = |all: u64| all - ((reserve * all as f64 - 1e-6).ceil() as u64).max(2).min(all / 2);
         Budget { steps: budget.steps.map(less), episodes: budget.episodes.map(less), ..budget }
     }
 
@@ -123,46 +136,64 @@ impl Ending {
     pub(crate) fn observe(&mut self, at: Situation) {
         self.first_utility.get_or_insert(at.lesson.diagnostics.utility);
         if let Some(all) = at.planned_steps().filter(|all| self.reserve == 0.0 || 2.0 * at.clock.steps as f64 <= *all) {
-            self.reserve = at.fresh_steps(all, MOST_SHARE * all) / all;
+            // It holds two episodes, or one where those would be dear.
+            let one = at.lengths.mean / all;
+            let of_episodes = if 2.0 * one <= OVERSHOOT { 2.0 * one } else { one.min(0.25) };
+            self.reserve = (at.fresh_steps(all, MOST_SHARE * all) / all).max(of_episodes);
         }
     }
 
     /// Drops an assessment that was made for another budget, unless the new one is spent too. Returns whether it did.
     pub(crate) fn reopen(&mut self, budget: Budget, clock: Clock) -> bool {
-        let is_spent = |assessment: &Assessment| assessment.report.is_some() && budget.reached(clock).is_some();
-        self.assessment.take_if(|assessment| assessment.budget != budget && !is_spent(assessment)).is_some()
+        let Some(assessment) = self.assessment.as_mut().filter(|assessment| assessment.budget != budget) else { return false };
+        match budget.reached(clock).filter(|_| assessment.report.is_some()) {
+            Some(spent) => {
+                let aims = |budget: Budget| (budget.tolerance, budget.target_return);
+                assessment.cause = if aims(budget) == aims(assessment.budget) { assessment.cause } else { spent };
+                assessment.budget = budget;
+            }
+            None => (self.assessment, self.rejected) = (None, None),
+        }
+        self.assessment.is_none()
+    }
+
+    /// Whether it has seen an update. A run of a release that assessed nothing has one that has not.
+    pub(crate) fn has_observed(&self) -> bool {
+        self.first_utility.is_some()
     }
 
     /// Why the policy should be assessed now, if it should.
     pub(crate) fn cause(&self, at: Situation) -> Option<Stop> {
         let (budget, lesson) = (at.problem.settings.budget, at.lesson);
         let is_close = lesson.diagnostics.suboptimality_bound.zip(budget.tolerance).is_some_and(|(gap, most)| gap < most);
-        let is_free = at.clock.steps >= self.quiet_until;
+        let is_free = at.clock.steps >= self.quiet_until && lesson.breach.is_none() && self.test(at).is_ripe;
         let settled = lesson.settled.filter(|&stop| !budget.is_set() && (stop == Stop::Stalled || is_free));
-        let target = budget.target_return.filter(|_| is_free && lesson.breach.is_none()).map(|_| Stop::Target);
-        (is_close && is_free).then_some(Stop::Tolerance).or(self.for_training(budget).reached(at.clock)).or(settled).or(target)
+        let target = budget.target_return.filter(|_| is_free).map(|_| Stop::Target);
+        let spent = self.for_training(budget).reached(at.clock);
+        (is_close && (is_free || spent.is_some())).then_some(Stop::Tolerance).or(spent).or(settled).or(target)
     }
 
     pub(crate) fn begin(&mut self, at: Situation, cause: Stop, policy: Policy) {
         let (so_far, has_limits) = (at.clock.steps as f64, !at.problem.goal.limits.is_empty());
         let ([left, most_episodes], [most_steps, _]) = (at.room(0.0), at.room(OVERSHOOT));
-        let size = match cause {
-            Stop::Steps | Stop::Episodes => {
+        let most_length = if cause == Stop::Target { 4.0 * f64::from(at.lengths.longest) } else { f64::INFINITY };
+        let size = match self.for_training(at.problem.settings.budget).reached(at.clock) {
+            Some(_) => {
                 let all = at.planned_steps().unwrap_or(so_far);
                 // A last round of training may have run into the reserve.
-                let steps = left.max((0.75 * self.reserve * all).min(most_steps - f64::from(at.longest)));
-                Size { steps, whole_steps: at.whole_steps(all), least_episodes: 2.0, most_steps, most_episodes }
+                let steps = left.max((0.75 * self.reserve * all).min(most_steps - f64::from(at.lengths.longest)));
+                Size { steps, whole_steps: at.whole_steps(all), least_episodes: 2.0, most_steps, most_episodes, most_length }
             }
-            _ => {
+            None => {
                 let steps = if cause == Stop::Target && !has_limits {
                     0.01 * so_far
                 } else {
                     at.fresh_steps(so_far, MOST_RATIO * so_far)
                 };
-                let ample = steps + 0.5 * so_far + 8.0 * f64::from(at.longest);
+                let ample = steps + 0.5 * so_far + 8.0 * f64::from(at.lengths.longest);
                 let most_steps = if cause == Stop::Target || is_claim(at.problem, cause) { left } else { ample.min(most_steps) };
                 let whole_steps = at.whole_steps(so_far);
-                Size { steps: steps.min(left), whole_steps, least_episodes: 30.0, most_steps, most_episodes }
+                Size { steps: steps.min(left), whole_steps, least_episodes: 30.0, most_steps, most_episodes, most_length }
             }
         };
         self.assessment = Some(Assessment::new(at.problem, cause, policy, size, at.clock));
@@ -172,9 +203,12 @@ impl Ending {
     pub(crate) fn retreat(&mut self, at: Situation, policy: Policy, test: &Test) {
         let Some(failed) = self.assessment.take() else { return };
         let [most_steps, most_episodes] = at.room(OVERSHOOT);
-        let size = Size { steps: test.steps, whole_steps: 0.0, least_episodes: 2.0, most_steps, most_episodes };
-        let cause = if failed.cause == Stop::Converged { Stop::Stalled } else { failed.cause };
-        self.assessment = Some(Assessment { is_retreat: true, ..Assessment::new(at.problem, cause, policy, size, at.clock) });
+        let most_length = f64::INFINITY;
+        let size = Size { steps: test.steps, whole_steps: 0.0, least_episodes: 2.0, most_steps, most_episodes, most_length };
+        self.assessment =
+            Some(Assessment { is_retreat: true, ..Assessment::new(at.problem, failed.cause, policy, size, at.clock) });
+        // A table's model has vouched for its safer policy. Nothing has for a network's.
+        self.rejected = Some(failed).filter(|_| !at.problem.is_tabular());
     }
 
     /// Whether `utility` is under the most that the ranges allow by at most `share` of what the first policy was.
@@ -196,16 +230,20 @@ impl Ending {
     pub(crate) fn decide(&mut self, at: Situation) -> Verdict {
         let Some(assessment) = &self.assessment else { return Verdict::Undecided };
         let (problem, budget) = (at.problem, at.problem.settings.budget);
-        let read = || Report::new(&Reading::new(problem, &assessment.policy, &assessment.tally, at.seen));
-        let is_complete = |least_episodes| assessment.is_complete(at.clock, at.longest, least_episodes);
+        let read = || Report::new(&Reading::new(problem, &assessment.policy, &assessment.tally, at.seen).knowing(at.counts));
+        let is_complete = |least_episodes| assessment.is_complete(at.clock, at.lengths.longest, least_episodes);
         let (episodes, cost) = (assessment.tally.totals.length.count, assessment.steps(at.clock));
-        let meets = budget.target_return.and_then(|target| assessment.meets(target));
+        let meets = budget
+            .target_return
+            .and_then(|target| assessment.meets(problem, target, at.seen.ranges(&problem.spec)[0].overall().0));
+        let spent = self.for_training(budget).reached(at.clock);
         let is_hopeless = match assessment.cause {
             Stop::Target => {
                 let is_dear = episodes >= 40.0 && cost > 0.5 * assessment.began.steps as f64 + assessment.size.steps;
-                let is_late = self.for_training(budget).reached(at.clock).is_some() || is_complete(f64::INFINITY);
+                let is_late = spent.is_some() || is_complete(f64::INFINITY);
                 match meets {
                     Some(true) if is_complete(0.0) => false,
+                    Some(true) => return Verdict::Undecided,
                     _ if meets == Some(false) || is_dear || is_late => true,
                     _ => return Verdict::Undecided,
                 }
@@ -213,7 +251,8 @@ impl Ending {
             cause if is_claim(problem, cause) => {
                 let utility = read().utility;
                 match self.is_near_ceiling(at, utility.lower, CONVERGED) {
-                    true => false,
+                    true if is_complete(0.0) => false,
+                    true => return Verdict::Undecided,
                     _ if episodes == 0.0 => return Verdict::Undecided,
                     _ if !self.is_near_ceiling(at, utility.estimate, 0.25 * CONVERGED) || episodes > MOST_PROOF_EPISODES => true,
                     _ => return Verdict::Undecided,
@@ -224,13 +263,16 @@ impl Ending {
         };
         let report = (!is_hopeless).then(read);
         let is_breached = report.as_ref().is_some_and(|report| report.breach.is_some());
-        if is_hopeless || is_breached && [Stop::Target, Stop::Tolerance].contains(&assessment.cause) {
+        let is_early = [Stop::Target, Stop::Tolerance, Stop::Converged].contains(&assessment.cause);
+        // Training gets one more chance at the limits, or all that its budget has left.
+        if is_hopeless || is_breached && is_early && spent.is_none() && (budget.is_set() || !self.has_breached) {
+            self.has_breached |= is_breached;
             self.quiet_until = at.clock.steps + (10.0 * cost).min(at.clock.steps as f64).max(0.1 * at.clock.steps as f64) as u64;
             self.assessment = None;
             return Verdict::Abandoned;
         }
         let [steps, episodes] = at.room(OVERSHOOT);
-        let spare = (steps - 0.5 * f64::from(at.longest)).min(episodes * assessment.tally.totals.length.mean());
+        let spare = (steps - 0.5 * f64::from(at.lengths.longest)).min(episodes * assessment.tally.totals.length.mean());
         let steps = if budget.is_set() { spare } else { 2.0 * cost };
         let can_retreat = is_breached && !assessment.is_retreat;
         let is_close = is_claim(problem, assessment.cause)
@@ -242,9 +284,14 @@ impl Ending {
         assessment.report = report;
         assessment.cause = match assessment.cause {
             _ if meets == Some(true) && !is_breached => Stop::Target,
+            _ if is_breached && is_early => spent.unwrap_or(Stop::Stalled),
             _ if is_close => Stop::Tolerance,
             cause => cause,
         };
+        let excess = |own: &Assessment| own.report.as_ref().map_or(f64::NAN, |report| report.excess(&problem.goal.limits));
+        if let Some(safer) = self.rejected.take().filter(|first| is_breached && excess(first) < excess(assessment)) {
+            *assessment = safer;
+        }
         if can_retreat { Verdict::Retreat(at.test(steps.max(1.0), ASSURANCES[1])) } else { Verdict::Over }
     }
 }

@@ -47,7 +47,7 @@ impl TableLearner {
             let chain =
                 Chain::new(process, plan.policy(process, self.slack / process.objective.total().min(1e3 * counts.mean_length())));
             self.guess = plan.states;
-            return Improved { chain, tangent, gauges: None };
+            return Improved { chain, tangent, sampled: None };
         }
         let mut policy = self.policy.clone();
         // The margins depend on the policy, so the last update finds them twice.
@@ -91,7 +91,7 @@ impl TableLearner {
             };
             if pass == 0 {
                 let chain = Chain::new(process, policy);
-                return Improved { tangent: search.walled.tangent(&chain.occupancy, self.slack), chain, gauges: None };
+                return Improved { tangent: search.walled.tangent(&chain.occupancy, self.slack), chain, sampled: None };
             }
         }
         unreachable!("the last pass returns")

@@ -3,10 +3,9 @@
 use super::bound::Bound;
 use super::chain::Chain;
 use super::counts::Counts;
-use super::exact::check_size;
 use super::explore::Explorer;
 use super::first_order::FirstOrder;
-use super::margins::{of_episode, standings};
+use super::margins::standings;
 use super::optimism::Optimism;
 use super::settling::Settling;
 use super::uncertainty::Evidence;
@@ -19,7 +18,6 @@ use crate::uncertainty::Gauges;
 use crate::utility::{Tangent, Utility};
 use fitgrad_common::Result;
 use fitgrad_common::episodes::Episodes;
-use fitgrad_common::error::Context;
 use fitgrad_common::policy::{Policy, Tabular};
 use fitgrad_common::random::{Purpose, stream};
 use fitgrad_numerics::vector::{scaled, shifted};
@@ -29,7 +27,7 @@ const LARGEST_ROUND: u64 = 1 << 21;
 
 #[derive(Clone)]
 pub(crate) struct TableLearner {
-    pub(super) counts: Counts,
+    pub counts: Counts,
     /// The policy to write.
     pub policy: Tabular,
     /// The policy of the next round.
@@ -55,17 +53,12 @@ pub(super) struct Improved<'a> {
     pub chain: Chain<'a>,
     /// The utility's tangent there, with the limits' multipliers.
     pub tangent: Tangent,
-    /// The gauges of the gradient, where that is not the model's own.
-    pub gauges: Option<Gauges>,
+    /// The policy at which an on-policy estimator sampled its gradient, and the gauges of that sample.
+    pub sampled: Option<(Tabular, Gauges)>,
 }
 
 impl TableLearner {
-    pub(crate) fn new(problem: &Problem) -> Result<Self> {
-        if problem.goal.limits.iter().any(|limit| limit.per_episode) {
-            let objective = of_episode(problem.objective.cut(problem.spec.time_limit));
-            check_size(problem.cells.layout.pairs(), objective)
-                .or_refuse("--episode-limit takes an episode's steps as a horizon")?;
-        }
+    pub(crate) fn new(problem: &Problem) -> Self {
         let table = problem.cells.layout.table.clone();
         let uniform = Tabular::uniform(table.clone(), problem.layers());
         let policy = match &problem.settings.start {
@@ -75,7 +68,7 @@ impl TableLearner {
             },
             _ => uniform.clone(),
         };
-        Ok(Self {
+        Self {
             counts: Counts::new(table.clone(), problem.spec.signals.len()),
             behaviour: Tabular::from_weights(table, shifted(&scaled(0.95, &policy.probabilities), 0.05, &uniform.probabilities)),
             discovery: 0,
@@ -89,7 +82,7 @@ impl TableLearner {
             bound: Bound::default(),
             optimism: Optimism::default(),
             settling: Settling::default(),
-        })
+        }
     }
 
     /// Saves or restores the learner. Without the sections of its searches, they start afresh from the policy.
@@ -215,8 +208,12 @@ impl TableLearner {
         // The limits' part of the shadow reward is taken as fixed: the search moves it, and the data do not.
         let charges = shifted(&improved.tangent.shadow_reward, -1.0, &tangent.shadow_reward);
         let shadow_reward = |occupancy: &[f64]| shifted(&goal.tangent(occupancy, slack).shadow_reward, 1.0, &charges);
-        let (of_model, advantage_variance) = evidence.gauges(chain, shadow_reward, draws, &mut random);
-        let gauges = improved.gauges.unwrap_or(of_model);
+        // The variational gradient takes its advantages from the counts, so it has their error too.
+        let of_critic = improved.sampled.as_ref().filter(|_| problem.settings.estimator == Estimator::Variational);
+        let critic = of_critic.map(|(policy, _)| Chain::new(evidence.process, policy.clone()));
+        let (of_model, advantage_variance) = evidence.gauges(critic.as_ref().unwrap_or(chain), shadow_reward, draws, &mut random);
+        let mut gauges = improved.sampled.as_ref().map_or(of_model, |sampled| sampled.1);
+        gauges.variance += critic.map_or(0.0, |_| of_model.variance);
         let (error, unseen) = evidence.error(chain, &tangent.shadow_reward, &test.ranges);
         let optimism = self.optimism.of_utility(error);
 

@@ -1,12 +1,15 @@
 //! Where a table's search puts the wall of each limit, so that its policy will pass the test on fresh episodes.
 
 use super::chain::Chain;
+use super::counts::Counts;
+use super::exact::check_size;
 use super::optimism::Optimism;
 use super::uncertainty::Evidence;
 use crate::assessment::margin::{EFFICIENCY, Noise, Test};
-use crate::objective::Objective;
+use crate::objective::{LONGEST_EPISODE, Objective};
 use crate::problem::Problem;
 use crate::utility::Limit;
+use fitgrad_common::policy::Tabular;
 use fitgrad_numerics::vector::dot;
 
 /// What the fitted model says of one limit.
@@ -20,9 +23,11 @@ pub(super) struct Standing {
     pub bare_margin: f64,
 }
 
-/// The objective whose totals are those of an episode of at most `longest` steps.
-pub(super) fn of_episode(longest: u32) -> Objective {
-    Objective { discount: 1.0, horizon: Some(longest) }
+/// The objective whose totals are those of an episode of at most `longest` steps, or of any length if that is too many stages.
+fn of_episode(problem: &Problem, longest: u32) -> Objective {
+    let timed = Objective { discount: 1.0, horizon: Some(longest) };
+    let has_stages = longest < LONGEST_EPISODE && check_size(problem.cells.layout.pairs(), timed).is_ok();
+    Objective { horizon: timed.horizon.filter(|_| has_stages), ..timed }
 }
 
 fn noise(problem: &Problem, evidence: Evidence, chain: &Chain, limit: &Limit, test: &Test) -> Noise {
@@ -40,8 +45,23 @@ fn noise(problem: &Problem, evidence: Evidence, chain: &Chain, limit: &Limit, te
         variance: dot(&chain.occupancy, &variances) + of_starts,
         steps: chain.mass().min(test.longest.into()) / if limit.per_episode { 1.0 } else { EFFICIENCY },
         error: (evidence.spread(&chain.occupancy, &with_rare) + of_starts / evidence.counts.episodes()).sqrt(),
+        swing: evidence.swings(chain, &values)[1],
         spare: limit.value - chain.occupancy[limit.place],
     }
+}
+
+/// What [`Evidence::swings`] gives for the totals of `shadow_reward`, in an episode of at most `longest` steps if that is given.
+pub(crate) fn swings(
+    problem: &Problem,
+    counts: &Counts,
+    policy: &Tabular,
+    shadow_reward: &[f64],
+    longest: Option<u32>,
+) -> [f64; 2] {
+    let process = counts.fit(&problem.spec, problem.objective, &problem.goal);
+    let process = &process.under(longest.map_or(problem.objective, |longest| of_episode(problem, longest)));
+    let chain = Chain::new(process, policy.clone());
+    Evidence { counts, process }.swings(&chain, &chain.values(&process.rewards(shadow_reward), &[]).states)
 }
 
 /// The standing of each limit under the policy of `chain`.
@@ -49,7 +69,7 @@ pub(super) fn standings(problem: &Problem, evidence: Evidence, chain: &Chain, te
     let of = |(position, limit): (usize, &Limit)| {
         let discounted = chain.occupancy[limit.place];
         let (total, noise, mass) = if limit.per_episode {
-            let process = &evidence.process.under(of_episode(test.longest));
+            let process = &evidence.process.under(of_episode(problem, test.longest));
             let own = Chain::new(process, chain.policy.clone());
             (own.occupancy[limit.place], noise(problem, Evidence { process, ..evidence }, &own, limit, test), own.mass())
         } else {

@@ -11,7 +11,7 @@ mod fitted;
 #[cfg(test)]
 mod gauge_tests;
 pub(crate) mod learner;
-mod margins;
+pub(crate) mod margins;
 pub(crate) mod offline;
 pub mod on_policy;
 mod optimism;

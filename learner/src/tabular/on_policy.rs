@@ -154,7 +154,7 @@ impl TableLearner {
         search.penalty = (0..rewards.len()).map(|pair| -bonus(pair)).collect();
         centre(&critic.policy, &mut sampled);
         add_scaled(&mut sampled, 1.0, &critic.values(&process.rewards(&charges), &[]).advantages);
-        let policy = if problem.optimizer() == Optimizer::Natural {
+        let stepped = if problem.optimizer() == Optimizer::Natural {
             let mut point = search.point(critic, self.slack);
             let advantages = shifted(&search.advantages(&point, &vec![0.0; rewards.len()]), 1.0, &sampled);
             search.solves.set(200);
@@ -164,11 +164,11 @@ impl TableLearner {
             let value = |moved: &[f64]| search.walled.tangent(&shifted(moved, 1.0, &search.offset), self.slack).value;
             self.first_order.step(problem.optimizer(), critic, &prior, &sampled, value).policy
         };
-        let chain = Chain::new(process, policy);
+        let (chain, chi_square) = (Chain::new(process, stepped), discounting(problem, episodes).chi_square);
         Improved {
             tangent: search.walled.tangent(&chain.occupancy, self.slack),
             chain,
-            gauges: Some(Gauges { norm: length, variance, chi_square: discounting(problem, episodes).chi_square }),
+            sampled: Some((policy.clone(), Gauges { norm: length, variance, chi_square })),
         }
     }
 }

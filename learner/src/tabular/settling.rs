@@ -60,7 +60,8 @@ impl Settling {
         let enough = (1000.0 * pairs).clamp(1e5, 2e7) * if problem.settings.estimator == Estimator::Fitted { 1.0 } else { 3.0 };
 
         let in_the_end = |bound: f64| bound * (steps / MOST_TOLERANCE_STEPS).powf(if rate > 0.5 { rate.min(1.0) } else { 0.5 });
-        let is_in_reach = |(bound, tolerance): (f64, f64)| steps < enough || in_the_end(bound) < tolerance;
+        let is_in_reach =
+            |(bound, tolerance): (f64, f64)| bound >= tolerance && (steps < enough || in_the_end(bound) < tolerance);
         if bound.zip(problem.settings.budget.tolerance).is_some_and(is_in_reach) {
             return None;
         }

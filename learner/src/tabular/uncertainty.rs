@@ -87,6 +87,15 @@ impl Evidence<'_> {
         )
     }
 
+    /// How far under and over the usual one the `values` of known states go: what a rare step may cost by where it leads.
+    pub(crate) fn swings(self, chain: &Chain, values: &[f64]) -> [f64; 2] {
+        let table = &self.counts.table;
+        let usual = dot(&table.state_sums(&chain.occupancy[..table.pairs.len()]), values) / chain.mass();
+        let known = table.state_sums(&self.counts.tried).into_iter().zip(values).filter(|(n, _)| *n > 0.0);
+        let (low, high) = extent(known.map(|(_, value)| *value));
+        [usual - low, high - usual].map(|swing| swing.max(0.0))
+    }
+
     /// How far inside a limit on the total at `place` a log alone must keep a policy: four standard errors, since the search favours
     /// whatever looks cheaper than it is, and room for unseen outcomes.
     pub(crate) fn margin(self, chain: &Chain, place: usize) -> f64 {

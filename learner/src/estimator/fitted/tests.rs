@@ -18,7 +18,7 @@ fn evaluate(problem: &Problem, policy: &Network, episodes: &Episodes, updates: u
     let mut problem = problem.clone();
     let learning = &mut problem.settings.learning;
     (learning.occupancy_share, learning.blend_chi_square) = (1.0, 1e9);
-    (learning.solve_steps, learning.solve_ridge, learning.variance_draws) = (1 << 20, 1e-6, 12);
+    (learning.solve_steps, learning.variance_draws) = (1 << 20, 12);
     (learning.pessimism, learning.policy_pessimism, learning.recency) = (0.0, 0.0, 0.0);
     (learning.final_rate, learning.narrow_batch) = (0.03, learning.batch);
     let mut replay = Replay::default();
@@ -72,7 +72,7 @@ impl Lake {
     /// Evaluates the policy on episodes of uniform actions.
     fn evaluate(&self, class: Class, episodes: u32, seed: u64, updates: u64) -> (Replay, Emphasis) {
         let mut problem = self.problem.clone();
-        problem.settings.class = class;
+        (problem.settings.class, problem.settings.learning.solve_ridge) = (class, 1e-6);
         let uniform = Tabular::uniform(problem.cells.layout.table.clone(), 1);
         let log = rollouts("FrozenLake-v1", &Policy::Tabular(uniform.clone()), episodes, seed);
         evaluate(&problem, &self.policy, &vectorise(&log, &uniform), updates)
@@ -177,7 +177,7 @@ fn quadratic() -> (Problem, Network, [f64; 3]) {
 fn learned_features_give_the_weights_shift_and_gradient_of_linear_quadratic_control() {
     let (mut problem, policy, truth) = quadratic();
     let (gain, log_deviation) = (-0.25, -0.5);
-    problem.settings.class = Class::Learned;
+    (problem.settings.class, problem.settings.learning.solve_ridge) = (Class::Learned, 1e-6);
     let (replay, found) = evaluate(&problem, &policy, &quadratic_log(4000, 0), 1000);
 
     let rewards = found.places.iter().map(|place| replay.episodes()[place.episode].steps.signals[place.step]);
