@@ -84,7 +84,7 @@ def run(command: str, options: dict[str, Any]) -> dict[str, Any]:
             if hasattr(options.get(name), "to_csv"):
                 options[name].to_csv(path := os.path.join(folder, f"{name}.csv"), index=False)
                 options[name] = path
-        text = json.dumps({name: _plain(value) for name, value in (options | {"utility": names}).items()})
+        text = json.dumps({name: _plain(value) for name, value in (options | {"utility": names} if names else options).items()})
         fit_predict = None if regressor is None else functools.partial(_fit_predict, regressor)
         answer = _native.execute(command, text, PROGRAM, factory, utilities, data, policy, fit_predict)
     result: dict[str, Any] = json.loads(answer)

@@ -9,6 +9,8 @@ import tomllib
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2
 
+PROTOCOL = "2"
+
 
 @pytest.fixture
 def learner(scratch):
@@ -43,13 +45,13 @@ def test_health_is_open_and_reflection_needs_the_token(learner):
 def test_strangers_and_other_versions_get_only_a_message(learner):
     channel, token, _ = learner
     with pytest.raises(grpc.RpcError, match="token is missing"):
-        work(channel, [], ("fitgrad-protocol", "1"))
-    with pytest.raises(grpc.RpcError, match="protocol 1 and the actor 0"):
+        work(channel, [], ("fitgrad-protocol", PROTOCOL))
+    with pytest.raises(grpc.RpcError, match=f"protocol {PROTOCOL} and the actor 0"):
         work(channel, [], token, ("fitgrad-protocol", "0"))
 
 
 def test_a_malformed_report_does_not_stop_the_run(learner):
     channel, token, process = learner
-    work(channel, [b"\x0a\x03\xff\xff\xff\x10\x01"], token, ("fitgrad-protocol", "1"))
+    work(channel, [b"\x0a\x03\xff\xff\xff\x10\x01"], token, ("fitgrad-protocol", PROTOCOL))
     subprocess.run(["fitgrad", "actor", "--join", "run"], check=True, timeout=120)
     assert process.wait(120) == 0

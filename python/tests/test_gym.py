@@ -68,7 +68,7 @@ def test_keywords_are_typed():
     assert '["reward=5", "cost=5"]' in (limited.out / "run.toml").read_text()
     with pytest.raises(ValueError, match="one value"):
         fitgrad.train("Taxi-v4", seed=[0, 1])
-    assert "batch = 16" in (fitgrad.train("CartPole-v1", steps=300, learning={"batch": 16}).out / "run.toml").read_text()
+    assert "atoms = 16" in (fitgrad.train("CartPole-v1", steps=300, learning={"atoms": 16}).out / "run.toml").read_text()
 
 
 def test_unsupported_spaces_and_names_are_refused():
