@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 /// The line may bend by this share of its rise, so a trial says less of a position the further away it was.
 const BENDING: f64 = 0.4;
-/// A search has not arrived while its newest trial is this many standard errors over a target.
+/// A search has not arrived while all its trials are this many standard errors over a target.
 const STRAYING: f64 = 3.0;
 
 /// What the episodes of one network gave for each limit.
@@ -79,6 +79,9 @@ pub(crate) struct Calibration {
     pub episodes: f64,
     /// The steps of the run when it began.
     pub began: u64,
+    /// Whether a trial of its own was not clearly over the targets.
+    #[serde(default)]
+    pub has_arrived: bool,
 }
 
 fn between(from: &Network, to: &Network, share: f64) -> Network {
@@ -95,7 +98,8 @@ impl Calibration {
     pub(super) fn new(line: [Network; 3], is_trained: bool, known: [Option<Measure>; 2], targets: &Targets, began: u64) -> Self {
         let trials: Vec<_> = [1.0, 2.0].into_iter().zip(known).filter_map(|(position, known)| Some((position, known?))).collect();
         let position = if trials.len() == 2 { 1.5 } else { 1.0 };
-        let mut calibration = Self { line, is_trained, trials, position, occupancy: Vec::new(), episodes: 0.0, began };
+        let mut calibration =
+            Self { line, is_trained, trials, position, occupancy: Vec::new(), episodes: 0.0, began, has_arrived: false };
         if position > 1.0 {
             calibration.aim(targets);
         }
@@ -109,12 +113,6 @@ impl Calibration {
 
     pub(super) fn is_at_safest(&self) -> bool {
         self.position == 0.0
-    }
-
-    /// Whether it has had a trial of its own, and the newest was not clearly over `targets`.
-    pub(super) fn has_arrived(&self, targets: &Targets) -> bool {
-        let newest = self.trials.last().filter(|_| self.episodes > 0.0);
-        newest.is_some_and(|(_, measure)| targets.excess(measure) * measure.episodes.sqrt() <= STRAYING)
     }
 
     /// Takes a trial of [`Calibration::policy`].
@@ -132,6 +130,8 @@ impl Calibration {
 
     /// Moves to where a local linear regression of the trials meets the first of `targets`.
     pub(super) fn aim(&mut self, targets: &Targets) {
+        let newest = self.trials.last().filter(|_| self.episodes > 0.0);
+        self.has_arrived |= newest.is_some_and(|(_, measure)| targets.excess(measure) * measure.episodes.sqrt() <= STRAYING);
         let mut nearest = f64::INFINITY;
         for (limit, (target, deviation)) in targets.totals.iter().zip(&targets.deviations).enumerate() {
             let excess = |measure: &Measure| (measure.totals[limit] - target) / deviation;

@@ -59,7 +59,7 @@ impl NetworkLearner {
         let mut limits = problem.goal.limits.iter().enumerate();
         let has_safe =
             self.selection.best(problem).is_some_and(|best| limits.all(|(i, limit)| best.limited(i, limit) <= limit.value));
-        self.calibration.as_ref().filter(|calibration| !has_safe || calibration.has_arrived(&self.selection.targets))
+        self.calibration.as_ref().filter(|calibration| !has_safe || calibration.has_arrived)
     }
 
     /// The policy after training on the replay for the limits alone, if the estimator can learn from that.

@@ -366,7 +366,7 @@ impl NetworkLearner {
         }
         // For a cumulative reward, `fitted` acts with far more noise than it would write.
         let is_noisy = problem.settings.estimator == Estimator::Fitted && goal.is_cumulative();
-        if is_noisy && is_trial && !self.schedule.has_trials && problem.settings.start.is_none() {
+        if is_noisy && is_trial && !self.schedule.has_trials {
             self.selection.candidates.clear();
         }
         self.schedule.has_trials |= is_trial;
