@@ -1,7 +1,7 @@
 """The fitted learner on learned features: what it reaches with the defaults, and what a step costs."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
@@ -29,10 +29,20 @@ TASKS = [
 ONE_THREAD = {"RAYON_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
+Task = tuple[str, int, float | None]
+
+
+def chosen(tasks: Sequence[Task]) -> list[Task]:
+    """`TASKS` in the environment keeps those whose names contain one of its words."""
+    return [task for task in tasks if any(word in task[0] for word in os.environ.get("TASKS", "-").split())]
+
+
 def control() -> None:
-    """Runs go side by side, one to a core. `TASKS` in the environment keeps those whose names contain one of its words."""
-    words = os.environ.get("TASKS", "-").split()
-    chosen = [task for task in TASKS if any(word in task[0] for word in words)]
+    returns_table(chosen(TASKS), seeds=3)
+
+
+def returns_table(tasks: Sequence[Task], seeds: int) -> None:
+    """Runs go side by side, one to a core."""
 
     def run(job: tuple[str, int, int]) -> Measured:
         env, steps, seed = job
@@ -40,8 +50,8 @@ def control() -> None:
         return train(f"--env {env} --steps {steps} --seed {seed}", f"--env {env} --episodes {episodes}", ONE_THREAD)
 
     def rows(runs: Iterator[Measured]) -> Iterator[list[str]]:
-        for env, steps, goal in chosen:
-            own = [next(runs) for _ in range(3)]
+        for env, steps, goal in tasks:
+            own = [next(runs) for _ in range(seeds)]
             returns = [run.result["evaluation"]["mean_return"] for run in own]
             listed = "; ".join(map(figure, returns))
             cpu, memory = median(run.cpu for run in own), max(run.megabytes for run in own)
@@ -56,7 +66,7 @@ def control() -> None:
 
     packaged()
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        runs = pool.map(run, [(env, steps, seed) for env, steps, _ in chosen for seed in range(3)])
+        runs = pool.map(run, [(env, steps, seed) for env, steps, _ in tasks for seed in range(seeds)])
         table(["Task", "Steps", "Goal", "Median", "Each seed", "CPU s", "MB"], rows(runs))
 
 

@@ -4,6 +4,7 @@ import argparse
 import subprocess
 
 import control
+import environments
 import growth
 import hosted
 import samples
@@ -11,6 +12,7 @@ import speed
 from harness import ROOT, WORK
 
 PARTS = [speed.peers, speed.q_learning, samples.tables, samples.utilities, samples.bound, control.control, control.cost]
+PARTS += [environments.spaces, environments.acting]
 SECTIONS = {part.__name__: part for part in [*PARTS, growth.growth, growth.logs, hosted.gymnasium, hosted.actors, hosted.churn]}
 
 if __name__ == "__main__":

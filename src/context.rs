@@ -2,19 +2,45 @@
 
 use fitgrad_actor::environments::{Host, no_host};
 use fitgrad_common::files::frame::Frame;
-use fitgrad_common::policy::Policy;
+use fitgrad_common::policy::Stored;
 use fitgrad_common::{Error, Result};
 use fitgrad_learner::estimate::literal::Regressor;
+use fitgrad_learner::progress::{Clock, Diagnostics};
 use fitgrad_learner::utility::{Layout, Utility};
-use std::{ffi::OsString, sync::Arc};
+use std::{ffi::OsString, ops::ControlFlow, sync::Arc};
 
 /// Makes a user's own utility, once the layout of occupancies and the names of the signals are known.
 pub type UtilityMaker = Box<dyn Fn(&Layout, &[String]) -> Result<Arc<dyn Utility>>>;
+
+/// What an observer is shown after each update.
+pub struct Update<'a> {
+    /// How far the run has come.
+    pub clock: Clock,
+    /// What the update found.
+    pub diagnostics: &'a Diagnostics,
+    /// Its line of `progress.jsonl`.
+    pub record: &'a serde_json::Value,
+    /// The share of the budget that is spent, if there is one.
+    pub spent: Option<f64>,
+    /// What the progress bar says.
+    pub status: &'a str,
+}
+
+/// Watches a run. If it breaks, the run stops as it does for Ctrl-C.
+pub type Observer = Box<dyn FnMut(&Update) -> ControlFlow<()>>;
 
 /// What cannot be said on a command line.
 pub struct Context {
     /// Makes `gym:` environments.
     pub host: Host,
+    /// Whether the host knows an environment of this name, which may then go without `gym:`.
+    pub is_hosted: fn(&str) -> bool,
+    /// Whether the actors that `train` starts are threads of this process, and not processes.
+    pub has_actor_threads: bool,
+    /// Those who watch `train`.
+    pub observers: Vec<Observer>,
+    /// Whether one of them shows the progress, so that the terminal need not.
+    pub shows_progress: bool,
     /// The command line that runs this program again, for actor processes. Empty for the current executable.
     pub program: Vec<OsString>,
     /// Whether the user has asked to stop.
@@ -26,7 +52,7 @@ pub struct Context {
     /// The log that `--data` stands for.
     pub data: Option<Frame>,
     /// The policy that `--policy` stands for.
-    pub policy: Option<Policy>,
+    pub policy: Option<Stored>,
     /// The regressor that `estimate` uses in place of a linear class.
     pub regressor: Option<Box<dyn Regressor>>,
 }
@@ -34,7 +60,11 @@ pub struct Context {
 impl Default for Context {
     fn default() -> Self {
         Self {
-            host: no_host,
+            host: Arc::new(no_host),
+            is_hosted: |_| false,
+            has_actor_threads: false,
+            observers: Vec::new(),
+            shows_progress: false,
             program: Vec::new(),
             interrupted: Box::new(|| false),
             factory: Vec::new(),
@@ -47,6 +77,11 @@ impl Default for Context {
 }
 
 impl Context {
+    /// Shows `update` to every observer. Returns whether one has asked to stop.
+    pub(crate) fn notify(&mut self, update: &Update) -> bool {
+        self.observers.iter_mut().map(|observer| observer(update)).filter(ControlFlow::is_break).count() > 0
+    }
+
     /// Fails once the user has asked to stop.
     pub(crate) fn check(&self) -> Result<()> {
         if (self.interrupted)() { Err(Error::Interrupted) } else { Ok(()) }

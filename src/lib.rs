@@ -1,6 +1,6 @@
-//! The commands of `fitgrad`, shared by the Rust program and the Python package.
+//! The commands of `fitgrad`, shared by the Rust program and the Python package, and a [`Trainer`] for your own [`Environment`].
 //!
-//! The methods are in `fitgrad_learner`, and the environments in `fitgrad_actor`.
+//! The methods are in `fitgrad_learner`, and the built-in environments in `fitgrad_actor`.
 
 mod commands;
 mod config;
@@ -11,15 +11,21 @@ mod report;
 mod run;
 mod setup;
 mod terminal;
+mod trainer;
 
 pub use config::{Config, Options};
-pub use context::{Context, Outcome, UtilityMaker};
+pub use context::{Context, Observer, Outcome, Update, UtilityMaker};
+pub use fitgrad_actor::environments::{Description, Environment, Seat};
+pub use fitgrad_common::policy::{Agent, Manner, Policy};
+pub use fitgrad_common::{Error, Result, actions::Slot, observations::Observations, signals::Signal, spaces::Axis};
+pub use trainer::{Trained, Trainer};
 
 use commands::Command;
-use fitgrad_common::{Error, Result};
+use fitgrad_common::error::Context as _;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use std::ffi::OsString;
 use std::io::Write;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -34,16 +40,23 @@ pub fn main(arguments: Vec<OsString>, mut context: Context) -> u8 {
     let run = || {
         let parsed = Config::from_arguments(&arguments)?.unwrap_or_else(|error| error.exit());
         terminal::start_logging(parsed.quiet);
-        if matches!(parsed.command, Command::Train(_) | Command::Learner(_)) {
-            // The first signal asks for the policy so far. A second Ctrl-C ends the program at once.
+        if matches!(parsed.command, Command::Train(_) | Command::Learner(_) | Command::Evaluate(_) | Command::Collect(_)) {
+            // The first signal asks for the policy so far, and lets an environment be closed. A second Ctrl-C ends the program at once.
             let asked = Arc::new(AtomicBool::new(false));
             _ = signal_hook::flag::register_conditional_default(SIGINT, asked.clone());
+            // A scheduler may send a run several SIGTERMs. The other commands have nothing to save.
+            if matches!(parsed.command, Command::Evaluate(_) | Command::Collect(_)) {
+                _ = signal_hook::flag::register_conditional_default(SIGTERM, asked.clone());
+            }
             [SIGINT, SIGTERM].into_iter().for_each(|signal| _ = signal_hook::flag::register(signal, asked.clone()));
             context.interrupted = Box::new(move || asked.load(Ordering::Relaxed));
         }
+        // Standard output is for the result, so whatever a simulator prints, from any language, goes to standard error.
+        let mut output = std::fs::File::from(std::io::stdout().as_fd().try_clone_to_owned().or_fail("standard output")?);
+        _ = rustix::stdio::dup2_stdout(std::io::stderr());
         let outcome = parsed.command.run(context)?;
         let text = if parsed.json { format!("{}\n", outcome.json) } else { outcome.text };
-        match std::io::stdout().write_all(text.as_bytes()) {
+        match output.write_all(text.as_bytes()) {
             Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
                 Err(Error::Failure(format!("cannot print the result: {error}")))
             }

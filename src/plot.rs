@@ -34,8 +34,8 @@ pub struct Chart<'a> {
     pub logarithmic: (bool, bool),
     /// Each line's name and points.
     pub lines: Vec<(String, Vec<(f64, f64)>)>,
-    /// A band behind the first line: x, low and high.
-    pub band: Vec<(f64, f64, f64)>,
+    /// A band behind each of the first lines: x, low and high.
+    pub bands: Vec<Vec<(f64, f64, f64)>>,
 }
 
 struct Scale {
@@ -106,9 +106,11 @@ impl Chart<'_> {
             bottom + 34.0,
             escape(self.across)
         );
-        let (lower, upper) =
-            (self.band.iter().map(|b| (b.0, b.1)).collect(), self.band.iter().rev().map(|b| (b.0, b.2)).collect());
-        svg += &format!("<polygon points='{}{}' fill='{}' opacity='0.18'/>", path(lower), path(upper), COLOURS[0]);
+        let drawn = self.bands.iter().zip(&self.lines).filter(|(_, line)| !line.1.is_empty());
+        for ((band, _), colour) in drawn.zip(COLOURS.iter().cycle()) {
+            let (lower, upper) = (band.iter().map(|b| (b.0, b.1)).collect(), band.iter().rev().map(|b| (b.0, b.2)).collect());
+            svg += &format!("<polygon points='{}{}' fill='{colour}' opacity='0.18'/>", path(lower), path(upper));
+        }
         let mut legend = 12.0;
         for ((name, points), colour) in self.lines.iter().filter(|line| !line.1.is_empty()).zip(COLOURS.iter().cycle()) {
             // A lone point is drawn twice, and the round caps make it a dot.

@@ -8,9 +8,9 @@ use fitgrad_actor::{environments, rollout::Rollouts};
 use fitgrad_common::error::unknown;
 use fitgrad_common::files::features;
 use fitgrad_common::log::{Log, Reading};
-use fitgrad_common::policy::{Policy, Tabular};
+use fitgrad_common::policy::{Policy, Stored, Tabular};
 use fitgrad_common::spaces::{Spaces, Spec};
-use fitgrad_common::work::Recipe;
+use fitgrad_common::work::{Hosted, Recipe};
 use fitgrad_common::{Error, Result, refuse};
 use fitgrad_learner::cells::Cells;
 use fitgrad_learner::objective::Objective;
@@ -31,15 +31,19 @@ fn signal_and_number<'a>(flag: &str, text: &'a str) -> Result<(&'a str, f64)> {
 }
 
 impl EnvOptions {
-    /// How to make the environment. A hosted one gives these `signals`, and with `as_vectors` is never a table.
-    pub(crate) fn recipe(&self, signals: Vec<String>, as_vectors: bool, context: &Context) -> Result<Recipe> {
+    /// How to make the environment. `wanted` has what is asked of a hosted one.
+    pub(crate) fn recipe(&self, wanted: Hosted, context: &Context) -> Result<Recipe> {
         let Some(name) = &self.env else {
             refuse!("--env is needed: a built-in such as FrozenLake8x8-v1, a model file, or gym:ID")
         };
-        let mut recipe = environments::recipe(name)?;
+        let hosted = || Recipe::Hosted(Hosted { id: name.clone(), ..Hosted::default() });
+        let is_hosted = || !Path::new(name).exists() && (context.is_hosted)(name);
+        let mut recipe = environments::recipe(name).or_else(|error| is_hosted().then(hosted).ok_or(error))?;
         if let Recipe::Hosted(hosted) = &mut recipe {
-            (hosted.arguments, hosted.factory) = (self.env_arg.clone(), context.factory.clone());
-            (hosted.signals, hosted.as_vectors) = (signals, as_vectors);
+            *hosted =
+                Hosted { id: hosted.id.clone(), arguments: self.env_arg.clone(), factory: context.factory.clone(), ..wanted };
+        } else if !wanted.video.is_empty() {
+            refuse!("--video needs a Gymnasium environment that renders; try --env gym:{name}");
         } else if !self.env_arg.is_empty() {
             refuse!("--env-arg is for gym: environments; try --env gym:{name}");
         }
@@ -53,12 +57,12 @@ impl EnvOptions {
     pub(crate) fn rollouts(
         &self,
         policy: Option<Policy>,
-        signals: Vec<String>,
+        wanted: Hosted,
         seed: u64,
         context: &Context,
     ) -> Result<(Recipe, Rollouts, Policy)> {
-        let recipe = self.recipe(signals, matches!(policy, Some(Policy::Network(_))), context)?;
-        let rollouts = Rollouts::new(&recipe, seed, context.host)?;
+        let recipe = self.recipe(Hosted { as_vectors: matches!(policy, Some(Policy::Network(_))), ..wanted }, context)?;
+        let rollouts = Rollouts::new(&recipe, seed, &*context.host)?;
         let spaces = &rollouts.spec().spaces;
         let policy = policy.map_or_else(|| Ok(Policy::uniform(spaces)), |policy| policy.adapt(spaces))?;
         Ok((recipe, rollouts, policy))
@@ -255,17 +259,21 @@ fn custom<'a>(name: &str, context: &'a Context) -> Option<&'a crate::UtilityMake
     context.utilities.get(name.strip_prefix("custom-")?.parse::<usize>().ok()?)
 }
 
-/// The policy that `path` names, or the one that the context holds, with the parameter that each of its rows is.
-pub(crate) fn open_policy(path: &Path, context: &mut Context) -> Result<(Policy, Vec<usize>)> {
-    let Some(policy) = context.policy.take() else { return Policy::load_with_rows(path) };
-    let rows = (0..policy.parameter_count()).collect();
-    Ok((policy, rows))
+/// The policy that `path` names, or the one that the context holds.
+pub(crate) fn open_policy(path: &Path, context: &mut Context) -> Result<Stored> {
+    context.policy.take().map_or_else(|| Stored::open(path), Ok)
 }
 
-/// Which of `matched`'s parameters each of the `rows` of the `original` policy became, if any.
-pub(crate) fn places_of_rows(original: &Policy, rows: &[usize], matched: &Policy) -> Vec<Option<usize>> {
-    let (Policy::Tabular(original), Policy::Tabular(matched)) = (original, matched) else {
-        return rows.iter().copied().map(Some).collect();
+/// `policy`, as the answer to `problem`. Only a cumulative reward always has an answer without randomness.
+pub(crate) fn stored(problem: &Problem, policy: Policy) -> Stored {
+    Stored::new(policy, !problem.goal.is_cumulative())
+}
+
+/// Which of `matched`'s parameters each row of the `original` policy's file became, if any.
+pub(crate) fn places_of_rows(original: &Stored, matched: &Policy) -> Vec<Option<usize>> {
+    let rows = original.rows();
+    let (Policy::Tabular(original), Policy::Tabular(matched)) = (&original.policy, matched) else {
+        return rows.into_iter().map(Some).collect();
     };
     let (pairs, count) = (original.pairs_in(&matched.table), original.table.pairs.len());
     rows.iter().map(|row| pairs[row % count].map(|pair| row / count * matched.table.pairs.len() + pair as usize)).collect()

@@ -1,6 +1,6 @@
 //! The gRPC client. A thread of its own keeps the connection, so a slow simulator still answers keepalive probes.
 
-use crate::{environments::Host, worker::Worker};
+use crate::{environments::Host, leaving::Leaving, worker::Worker};
 use fitgrad_common::error::Context;
 use fitgrad_common::{Error, Result, fail};
 use fitgrad_proto::join::{Join, SERVER_NAME};
@@ -15,16 +15,18 @@ use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
 use tonic::{Code, Request, Status, Streaming};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How often an actor that is waiting looks at whether it should leave.
+const TICK: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// How long a join file must say "finished" for an actor that never worked to believe it: a resume may be starting.
 const GRACE: Duration = Duration::from_secs(5);
 
-/// Works for the learner that wrote `join_file` until its run ends, waiting and reconnecting as needed.
-pub fn work(join_file: &Path, name: &str, host: Host) -> Result<()> {
+/// Works for the learner that wrote `join_file` until its run ends or it is `leaving`, waiting and reconnecting as needed.
+pub fn work(join_file: &Path, name: &str, host: &Host, leaving: &Leaving) -> Result<()> {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     let runtime = builder.worker_threads(1).enable_all().build().or_fail("cannot start the network thread")?;
     let (mut pause, mut said, mut joined, started) = (Duration::from_millis(10), String::new(), false, Instant::now());
-    loop {
+    while !leaving.is_set() {
         let waiting = if !join_file.exists() {
             format!("waiting for {} to appear", join_file.display())
         } else {
@@ -36,7 +38,7 @@ pub fn work(join_file: &Path, name: &str, host: Host) -> Result<()> {
                 Ok((reports, commands)) => {
                     tracing::info!("{name} joined the learner at {}", join.address);
                     (pause, joined) = (Duration::from_millis(10), true);
-                    match serve(&runtime, reports, commands, host) {
+                    match serve(&runtime, reports, commands, leaving.guard(host.clone()), leaving) {
                         Ok(()) => return Ok(()),
                         Err(cause) => cause.to_string(),
                     }
@@ -52,9 +54,13 @@ pub fn work(join_file: &Path, name: &str, host: Host) -> Result<()> {
             tracing::info!("{waiting}");
             said = waiting;
         }
-        std::thread::sleep(pause.mul_f64(0.5 + rand::random::<f64>()));
+        let due = Instant::now() + pause.mul_f64(0.5 + rand::random::<f64>());
+        while !leaving.is_set() && Instant::now() < due {
+            std::thread::sleep(TICK.min(due.saturating_duration_since(Instant::now())));
+        }
         pause = LONGEST_PAUSE.min(pause * 2);
     }
+    Ok(())
 }
 
 /// Whether trying again cannot help.
@@ -96,19 +102,27 @@ async fn connect(join: &Join, name: &str) -> Result<(mpsc::Sender<Frame>, Stream
 }
 
 /// Obeys commands until the run ends, which is `Ok`, or the connection does.
-fn serve(runtime: &Runtime, reports: mpsc::Sender<Frame>, mut commands: Streaming<Frame>, host: Host) -> Result<()> {
+fn serve(
+    runtime: &Runtime,
+    reports: mpsc::Sender<Frame>,
+    mut commands: Streaming<Frame>,
+    host: Host,
+    leaving: &Leaving,
+) -> Result<()> {
     let (mut worker, mut joiner) = (Worker::new(host), frames::Joiner::default());
-    loop {
-        let frame = runtime.block_on(commands.message()).map_err(|status| Error::Failure(root_cause(&status)))?;
+    while !leaving.is_set() {
+        let Ok(frame) = runtime.block_on(async { tokio::time::timeout(TICK, commands.message()).await }) else { continue };
+        let frame = frame.map_err(|status| Error::Failure(root_cause(&status)))?;
         let Some(frame) = frame else { fail!("it closed the connection") };
         let Some(message) = joiner.push(frame)? else { continue };
         let command = Command::decode(message, worker.spaces())?;
         if let Command::Finish = command {
             return Ok(());
         }
-        if let Some(report) = worker.obey(command) {
+        if let Some(report) = worker.obey(command).filter(|_| !leaving.is_set()) {
             // A failed send shows as an error at the next read, unless the run's end is waiting there.
             _ = frames::split(report.encode()).try_for_each(|frame| reports.blocking_send(frame));
         }
     }
+    Ok(())
 }

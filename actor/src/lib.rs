@@ -2,5 +2,6 @@
 
 pub mod client;
 pub mod environments;
+pub mod leaving;
 pub mod rollout;
 pub mod worker;

@@ -31,7 +31,7 @@ impl Worker {
         match command {
             Command::Setup(seed, environment) => {
                 let (recipe, spec) = *environment;
-                self.rollouts = Rollouts::new(&recipe, seed, self.host).and_then(|rollouts| {
+                self.rollouts = Rollouts::new(&recipe, seed, &*self.host).and_then(|rollouts| {
                     if *rollouts.spec() != spec {
                         fail!("the environment here has other spaces, signals or time limit than on the learner's machine");
                     }

@@ -1,7 +1,7 @@
 //! Batches of whole episodes, as columns.
 
 use crate::observations::{Observations, widen};
-use crate::spaces::{Actions, Spaces, Spec, is_usable};
+use crate::spaces::{Spaces, Spec, is_usable};
 use crate::{Result, fail, with_numbers};
 use foldhash::{HashMap, fast::FixedState};
 use serde::{Deserialize, Serialize};
@@ -49,13 +49,13 @@ pub struct TableSteps {
 pub struct VectorSteps {
     /// The observations, in rows.
     pub observations: Observations,
-    /// The action of each step, in rows: a discrete one's position, or a continuous one before clipping.
+    /// The action of each step, in rows: the position of each choice, and then each real component before clipping.
     pub actions: Vec<f32>,
     /// The signals of each step, in rows.
     pub signals: Vec<f64>,
     /// The logarithm of the probability, or density, with which each action was drawn. NaN where a log does not say.
     pub log_probabilities: Vec<f32>,
-    /// For each observation, whether each action is allowed. Empty if the environment has no masks.
+    /// For each observation, whether each option is allowed. Empty if the environment has no masks.
     pub masks: Vec<bool>,
     /// Whether each episode terminated, rather than being cut short.
     pub terminated: Vec<bool>,
@@ -70,12 +70,21 @@ impl VectorSteps {
         let mut observations = Observations::new(parts.first().map(|part| part.observations.element()).unwrap_or_default());
         observations.reserve(parts.iter().map(|part| part.observations.len()).sum());
         parts.iter().for_each(|part| observations.append(&part.observations, 0..part.observations.len()));
+        // Where only some episodes had masks, the others allowed everything.
+        let rows = |part: &Self| part.log_probabilities.len() + part.terminated.len();
+        let options = parts.iter().find(|part| !part.masks.is_empty()).map_or(0, |part| part.masks.len() / rows(part));
+        let mut masks = Vec::new();
+        for part in parts.iter().filter(|_| options > 0) {
+            let end = masks.len() + options * rows(part);
+            masks.extend(&part.masks);
+            masks.resize(end, true);
+        }
         Self {
             observations,
+            masks,
             actions: column(parts, |part| &part.actions),
             signals: column(parts, |part| &part.signals),
             log_probabilities: column(parts, |part| &part.log_probabilities),
-            masks: column(parts, |part| &part.masks),
             terminated: column(parts, |part| &part.terminated),
         }
     }
@@ -261,8 +270,11 @@ impl Episodes {
                 (sound, &steps.signals)
             }
             (Steps::Vector(steps), Spaces::Vector(spaces)) => {
-                let (rows, choices) = (count + self.lengths.len(), spaces.actions.count());
-                let discrete = matches!(spaces.actions, Actions::Discrete(_));
+                let rows = count + self.lengths.len();
+                let is_offered = |(place, choice): (usize, Range<usize>)| {
+                    let mut taken = steps.actions.iter().skip(place).step_by(spaces.actions.width());
+                    taken.all(|position| (0.0..choice.len() as f32).contains(position))
+                };
                 if !with_numbers!(&steps.observations, numbers => all_usable(numbers)) || !all_usable(&steps.actions) {
                     fail!("an observation or an action is NaN, infinite or beyond ±1e15");
                 }
@@ -272,8 +284,8 @@ impl Episodes {
                     && steps.log_probabilities.len() == count
                     && steps.log_probabilities.iter().fold(true, |all, &x| all & (x < f32::INFINITY))
                     && steps.terminated.len() == self.lengths.len()
-                    && (steps.masks.is_empty() || discrete && steps.masks.len() == rows * choices)
-                    && (!discrete || steps.actions.iter().all(|&action| (0.0..choices as f32).contains(&action)));
+                    && (steps.masks.is_empty() || steps.masks.len() == rows * spaces.actions.options())
+                    && spaces.actions.choices().enumerate().all(is_offered);
                 (sound, &steps.signals)
             }
             _ => fail!("the episodes are of another kind of environment"),

@@ -1,5 +1,6 @@
 //! What fitgrad's actors and learner both speak: spaces, episodes, policies, tabular models and their files.
 
+pub mod actions;
 pub mod episodes;
 pub mod error;
 pub mod files;

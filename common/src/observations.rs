@@ -20,7 +20,7 @@ pub enum Element {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Observations {
     /// Of [`Element::Byte`].
-    Bytes(Vec<u8>),
+    Bytes(#[serde(with = "serde_bytes")] Vec<u8>),
     /// Of [`Element::Single`].
     Singles(Vec<f32>),
     /// Of [`Element::Double`].
@@ -92,15 +92,28 @@ impl Observations {
     }
 
     /// Appends `values`. Bytes become doubles if a value is not a byte, since simulators do stray from what they declare.
-    pub fn push(&mut self, values: &[f64]) {
+    #[inline]
+    pub fn push<T: Copy + Into<f64>>(&mut self, values: &[T]) {
+        let values = values.iter().map(|&x| widen(x));
         match self {
-            Self::Bytes(bytes) if values.iter().all(|&x| f64::from(x as u8) == x) => {
-                bytes.extend(values.iter().map(|&x| x as u8))
-            }
-            Self::Bytes(bytes) => *self = Self::Doubles(bytes.iter().map(|&x| x.into()).chain(values.iter().copied()).collect()),
-            Self::Singles(singles) => singles.extend(values.iter().map(|&x| x as f32)),
+            Self::Bytes(bytes) if values.clone().all(|x| f64::from(x as u8) == x) => bytes.extend(values.map(|x| x as u8)),
+            Self::Bytes(bytes) => *self = Self::Doubles(bytes.iter().map(|&x| x.into()).chain(values).collect()),
+            Self::Singles(singles) => singles.extend(values.map(|x| x as f32)),
             Self::Doubles(doubles) => doubles.extend(values),
         }
+    }
+
+    /// The same for bytes, which are copied as they are if they can be.
+    pub fn push_bytes(&mut self, values: &[u8]) {
+        match self {
+            Self::Bytes(bytes) => bytes.extend_from_slice(values),
+            _ => self.push(values),
+        }
+    }
+
+    /// Removes all numbers, and keeps their type and their room.
+    pub fn clear(&mut self) {
+        with_numbers!(self, numbers => numbers.clear());
     }
 
     /// Appends these `places` of `other`. Without numbers of its own, this takes the other's type.
@@ -112,7 +125,16 @@ impl Observations {
             (Self::Bytes(own), Self::Bytes(more)) => own.extend(&more[places]),
             (Self::Singles(own), Self::Singles(more)) => own.extend(&more[places]),
             (Self::Doubles(own), Self::Doubles(more)) => own.extend(&more[places]),
-            (own, more) => own.push(&places.map(|place| more.at(place)).collect::<Vec<_>>()),
+            (own, more) => with_numbers!(more, numbers => own.push(&numbers[places])),
+        }
+    }
+
+    /// Takes out of `mask`, which is empty if it allows all, the options whose numbers at `places` are zero.
+    #[inline]
+    pub fn narrow_mask(&self, places: Option<Range<usize>>, mask: &mut Vec<bool>) {
+        if let Some(places) = places {
+            mask.resize(places.len(), true);
+            mask.iter_mut().zip(places).for_each(|(is_allowed, place)| *is_allowed &= self.at(place) != 0.0);
         }
     }
 

@@ -1,6 +1,47 @@
 //! The numbers that steps give, and the values that they can take.
 
+use crate::episodes::{Episodes, Steps};
+use crate::{Result, fail};
 use serde::{Deserialize, Serialize};
+
+/// A signal that a step did not give. It counts as 0, and its sign tells it from a 0 that was given.
+pub const ABSENT: f64 = -0.0;
+/// A signal that has been absent for this many steps is taken not to exist. A hundredth of them gets a warning.
+const LONGEST_ABSENCE: u64 = 100_000;
+
+/// Which signals any step has given.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Attendance {
+    has_appeared: Vec<bool>,
+    steps: u64,
+}
+
+impl Attendance {
+    /// Takes `episodes` of these `signals`. Fails if one has never appeared, and enough steps have passed or these `are_last`.
+    pub fn observe(&mut self, signals: &[Signal], episodes: &Episodes, are_last: bool) -> Result<()> {
+        let values = match &episodes.steps {
+            Steps::Table(steps) => &steps.signals,
+            Steps::Vector(steps) => &steps.signals,
+        };
+        let before = self.steps;
+        self.steps += episodes.step_count() as u64;
+        self.has_appeared.resize(signals.len(), false);
+        for (j, (signal, has_appeared)) in signals.iter().zip(&mut self.has_appeared).enumerate().skip(1) {
+            *has_appeared =
+                *has_appeared || values.iter().skip(j).step_by(signals.len()).any(|x| x.to_bits() != ABSENT.to_bits());
+            if !*has_appeared && (are_last || self.steps >= LONGEST_ABSENCE) {
+                fail!(
+                    "the environment's info has no `{}` in any of {} steps; check the name, or give it as 0",
+                    signal.name,
+                    self.steps
+                );
+            } else if !*has_appeared && (before..self.steps).contains(&(LONGEST_ABSENCE / 100)) {
+                tracing::warn!("no step's info has had `{}` so far; the run will fail if none does", signal.name);
+            }
+        }
+        Ok(())
+    }
+}
 
 /// A number that each step gives, such as a reward or a cost.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

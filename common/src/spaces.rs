@@ -1,5 +1,8 @@
 //! What an environment declares: its states and actions, and the [`Spec`] that holds them.
 
+pub use crate::actions::{Actions, unit_scale};
+
+use crate::actions::{Form, Slot};
 use crate::observations::Element;
 use crate::signals::Signal;
 use crate::{Result, error::unknown, refuse};
@@ -11,9 +14,9 @@ use std::{ops::Range, sync::Arc};
 pub const MOST_PAIRS: usize = 20_000_000;
 /// Finite observation spaces with more pairs than this get function approximation.
 pub const MOST_PRODUCT_PAIRS: usize = 2_000_000;
-/// The most inputs that a network may have, with whole numbers coded one-hot.
-pub const MOST_INPUTS: usize = 65_536;
-/// The most discrete actions, or components of a continuous one, that a network may have.
+/// The most numbers of an observation, with whole numbers coded one-hot.
+pub const MOST_INPUTS: usize = 1 << 20;
+/// The most options and continuous components, over all the parts of an action, that a network may have.
 pub const MOST_ACTIONS: usize = 1024;
 /// Observations and signals of a greater magnitude are refused: their squares must stay finite in `f32`.
 pub const LARGEST: f64 = 1e15;
@@ -147,43 +150,6 @@ impl Axis {
     }
 }
 
-/// The actions of an environment with vector observations.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Actions {
-    /// One of these labels.
-    Discrete(Vec<String>),
-    /// A vector, each component clipped to its bounds if it has them.
-    Box(Vec<Option<(f32, f32)>>),
-}
-
-impl Actions {
-    /// `count` actions, labelled by whole numbers from `start`.
-    pub fn numbered(start: i64, count: usize) -> Self {
-        Self::Discrete((start..).take(count).map(|action| action.to_string()).collect())
-    }
-
-    /// How many numbers hold one action: a discrete one is its position.
-    pub fn width(&self) -> usize {
-        match self {
-            Self::Discrete(_) => 1,
-            Self::Box(bounds) => bounds.len(),
-        }
-    }
-
-    /// The number of discrete actions, or of a continuous action's components.
-    pub fn count(&self) -> usize {
-        match self {
-            Self::Discrete(labels) => labels.len(),
-            Self::Box(bounds) => bounds.len(),
-        }
-    }
-}
-
-/// The centre and half-width that map an action's bounds to `[-1, 1]`.
-pub fn unit_scale(bounds: Option<(f32, f32)>) -> (f64, f64) {
-    bounds.map_or((0.0, 1.0), |(low, high)| (f64::from(low + high) / 2.0, f64::from(high - low) / 2.0))
-}
-
 /// Vector observations and their actions.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct VectorSpaces {
@@ -193,6 +159,9 @@ pub struct VectorSpaces {
     pub actions: Actions,
     /// The arrays that the numbers come from, in order. Empty if they are one vector of `f32`.
     pub parts: Vec<Part>,
+    /// How an action reaches the environment, unless it is one label or one vector of `f32` with plain bounds.
+    #[serde(default)]
+    pub form: Option<Form>,
 }
 
 /// One array of an observation.
@@ -209,7 +178,33 @@ pub struct Part {
 impl VectorSpaces {
     /// Spaces whose observations are one vector of `f32`.
     pub fn new(axes: Vec<Axis>, actions: Actions) -> Self {
-        Self { axes, actions, parts: Vec::new() }
+        Self { axes, actions, parts: Vec::new(), form: None }
+    }
+
+    /// Spaces whose actions have this `form`.
+    pub fn of_form(axes: Vec<Axis>, parts: Vec<Part>, form: Form) -> Self {
+        let actions = form.actions();
+        Self { axes, parts, form: Some(form).filter(|form| !form.is_plain()), actions }
+    }
+
+    /// The numbers of an action, as the environment takes them.
+    pub fn slots(&self) -> Vec<Slot> {
+        self.form.as_ref().map_or_else(|| self.actions.slots(), |form| form.slots.clone())
+    }
+
+    /// Each part, with the axes that it has.
+    pub fn placed_parts(&self) -> impl Iterator<Item = (&Part, Range<usize>)> {
+        self.parts.iter().scan(0, |end, part| {
+            let first = *end;
+            *end += part.shape.iter().product::<usize>();
+            Some((part, first..*end))
+        })
+    }
+
+    /// The axes that say which options are allowed: those of a part called `action_mask`, if it has one for each.
+    pub fn mask_axes(&self) -> Option<Range<usize>> {
+        let is_mask = |part: &Part| part.name.rsplit('.').next() == Some("action_mask");
+        self.placed_parts().find(|(part, axes)| is_mask(part) && axes.len() == self.actions.options()).map(|(_, axes)| axes)
     }
 
     /// The narrowest type that holds every part.
@@ -230,12 +225,20 @@ impl VectorSpaces {
                 "the spaces have {inputs} inputs and {actions} actions; the limits are 1 to {MOST_INPUTS} and 1 to {MOST_ACTIONS}"
             );
         }
+        let size = |part: &Part| part.shape.iter().try_fold(1usize, |size, &side| size.checked_mul(side));
+        let numbers = self.parts.iter().try_fold(0usize, |sum, part| sum.checked_add(size(part)?));
+        let is_whole = self.parts.is_empty() || numbers == Some(self.axes.len());
+        let has_options = self.actions.choices().all(|choice| !choice.is_empty());
+        if !is_whole || !has_options || self.form.as_ref().is_some_and(|form| !form.is_sound() || form.actions() != self.actions)
+        {
+            refuse!("the parts of the spaces disagree with the whole, or a bound is above its upper one");
+        }
         Ok(())
     }
 
     /// The table of all observations, last axis fastest, if the spaces are finite and small enough.
     pub fn table(&self) -> Option<Table> {
-        let Actions::Discrete(actions) = &self.actions else { return None };
+        let (Actions::Discrete(actions), None) = (&self.actions, &self.form) else { return None };
         let mut states = vec![Vec::new()];
         for axis in &self.axes {
             let &Axis::Whole(start, count) = axis else { return None };

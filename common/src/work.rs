@@ -11,11 +11,11 @@ pub enum Recipe {
     Control(String),
     /// A tabular model.
     Model(Arc<Model>),
-    /// An environment that the Python package runs.
+    /// An environment that the program around fitgrad makes: the Python package, or your own.
     Hosted(Hosted),
 }
 
-/// A Python environment.
+/// What is asked of that program.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Hosted {
     /// A Gymnasium id, perhaps after `module:`.
@@ -28,6 +28,8 @@ pub struct Hosted {
     pub factory: Vec<u8>,
     /// Whether finite spaces are given as vectors too.
     pub as_vectors: bool,
+    /// The file to record its first episode in, or empty.
+    pub video: String,
 }
 
 /// A run of episodes to roll out. An episode depends only on the seed, its number, the policy, the cut and the hold.

@@ -25,7 +25,7 @@ fn draw(name: &str, title: &str, across: &str, logarithmic: (bool, bool), lines:
             points.iter().step_by(points.len().div_ceil(8)).map(|(x, y)| format!("{x:.5}: {y:.3e}")).collect();
         println!("  {name}: slope {:.3}; {}", slope(points), shown.join(", "));
     }
-    save(name, &Chart { title, across, logarithmic, lines, band: Vec::new() }.svg());
+    save(name, &Chart { title, across, logarithmic, lines, bands: Vec::new() }.svg());
 }
 
 fn line(name: &str, sizes: &[u32], measure: impl Fn(u32) -> f64) -> Line {

@@ -45,10 +45,8 @@ impl Cells {
         let bins = bins.unwrap_or((DEFAULT_CELLS.powf(1.0 / real as f64) as usize).clamp(2, 20));
         let counts: Vec<usize> =
             spaces.axes.iter().map(|axis| if let Axis::Whole(_, count) = axis { *count as usize } else { bins }).collect();
-        let actions = match &spaces.actions {
-            Actions::Discrete(labels) => labels.len() as f64,
-            Actions::Box(bounds) => (ACTION_BINS as f64).powi(bounds.len() as i32),
-        };
+        let options: f64 = spaces.actions.choices().map(|choice| choice.len() as f64).product();
+        let actions = options * (ACTION_BINS as f64).powi(spaces.actions.bounds().len() as i32);
         let states: f64 = counts.iter().map(|&count| count as f64).product();
         if !(1.0..=MOST_GRID_PAIRS).contains(&(states * actions)) {
             refuse!("{bins} bins along each axis make {:e} cells with the actions; --bins must give 1 to 2e6", states * actions);
@@ -97,13 +95,11 @@ impl Cells {
         let along = |j: usize| bin(spaces.axes[j], counts[j], steps.observations.at(row * counts.len() + j));
         let state = (0..counts.len()).fold(0, |cell, j| cell * counts[j] + along(j));
         let action = &steps.actions[step * spaces.actions.width()..];
-        let action = match &spaces.actions {
-            Actions::Discrete(_) => action[0] as usize,
-            Actions::Box(bounds) => {
-                let bins = bounds.iter().zip(action).map(|(&bounds, &x)| bin(Axis::Real(bounds), ACTION_BINS, x.into()));
-                bins.fold(0, |cell, bin| cell * ACTION_BINS + bin)
-            }
-        };
+        let chosen =
+            spaces.actions.choices().zip(action).fold(0, |cell, (choice, &position)| cell * choice.len() + position as usize);
+        let components = spaces.actions.bounds().iter().zip(spaces.actions.components(action));
+        let action =
+            components.fold(chosen, |cell, (&bounds, &x)| cell * ACTION_BINS + bin(Axis::Real(bounds), ACTION_BINS, x.into()));
         self.layout.table.pair(state as u32, action as u32).unwrap_or(u32::MAX)
     }
 

@@ -1,6 +1,6 @@
 //! Every number that shapes how a network learns, with its default and its reason. Nobody should need to change one.
 
-use fitgrad_common::{Result, error::unknown, refuse};
+use fitgrad_common::{Result, error::unknown, policy::Network, refuse};
 
 /// The runs of networks that a setting acts on.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -17,6 +17,8 @@ pub enum Scope {
     OnPolicy,
     /// Those with a limit.
     Limits,
+    /// Observations with images.
+    Images,
     /// Those that learn from a log.
     Logs,
 }
@@ -76,6 +78,10 @@ settings! {
     narrow_width: usize = 64, 1 to 4096, Small;
     /// Spaces are small if a network has fewer inputs than this.
     narrow_below: usize = 8, 0 to 1e6, Fitted;
+    /// The channels of an image's first convolution, rounded up to a multiple of 16. Later ones have twice as many.
+    image_channels: usize = 16, 1 to 1024, Images;
+    /// The features of an image, rounded likewise. Their layer takes the place of a first hidden one.
+    image_features: usize = 128, 1 to 4096, Images;
     /// The hidden layers of a critic.
     critic_layers: usize = 2, 1 to 16, Fitted;
     /// The critics of the learned class. One alone overestimates what it has not seen.
@@ -84,6 +90,8 @@ settings! {
     pessimism: f64 = 1, 0 to 1, Fitted;
     /// The same in the policy's step.
     policy_pessimism: f64 = 1, 0 to 1, Fitted;
+    /// Both of these, for one choice on images. The lowest of two holds back what is rarely reached (Zhou and others, 2022).
+    image_pessimism: f64 = 0, 0 to 1, Images;
     /// The atoms of a critic's distribution of returns, rounded up to a multiple of 16.
     atoms: usize = 32, 1 to 256, Fitted;
     /// The atoms reach beyond the returns seen so far by this share of their range, so that Q can improve on them.
@@ -105,7 +113,15 @@ settings! {
     batch: usize = 256, 1 to 65536, Large;
     /// The same for small spaces.
     narrow_batch: usize = 64, 1 to 65536, Small;
-    /// The steps in a shard of it. Threads share out shards, so their number never reaches the result.
+    /// The same for images, in at least two shards.
+    image_batch: usize = 64, 1 to 65536, Images;
+    /// A step with images is drawn into minibatches this many times over the multiplications of one pass,
+    image_products: f64 = 2800000, 1 to 1e15, Images;
+    /// but at least this many times,
+    least_image_reuse: f64 = 3, 1e-3 to 1e6, Images;
+    /// and at most this many.
+    most_image_reuse: f64 = 32, 1e-3 to 1e6, Images;
+    /// The steps in a shard of a minibatch. Threads share out shards, so their number never reaches the result.
     shard: usize = 64, 1 to 65536, Fitted;
     /// The critic's minibatches for each step of experience.
     updates_per_step: f64 = 0.25, 1e-6 to 100, Fitted;
@@ -113,6 +129,18 @@ settings! {
     least_updates: f64 = 10000, 0 to 1e12, Fitted;
     /// The most minibatches in one round, as after a log or a lost critic.
     most_updates: u64 = 10000, 1 to 1e12, Fitted;
+    /// Critics get a horizon if this many first episodes are over at the same step, by termination or by a clock in the observation.
+    deadline_episodes: u64 = 4, 2 to 1e15, Any;
+    /// An action of several choices is judged against about this many that differ in one. With more, states take turns at the choices.
+    counterfactuals: usize = 24, 1 to 1e6, Fitted;
+    /// Bounds further than this from their centre may be far wider than the useful actions, so narrower ranges are tried first.
+    wide_bounds: f64 = 10, 0 to 1e15, Any;
+    /// Each is narrower than the last by this factor,
+    narrowing: f64 = 5, 1.1 to 1000, Any;
+    /// is tried for this many steps,
+    narrowing_steps: u64 = 200, 2 to 1e9, Any;
+    /// and is kept if its rewards are higher, and steadier by this factor.
+    narrowing_gain: f64 = 2.3, 1 to 1e15, Any;
     /// The critic's minibatches for each of the policy's.
     policy_delay: u64 = 2, 1 to 1000, Fitted;
     /// The policy stays as it began for this many steps, so that the critic sees varied data first.
@@ -123,6 +151,10 @@ settings! {
     warm_up_episodes: u64 = 4, 0 to 1e6, Fitted;
     /// Then, and until returns differ, every other round holds its noise for this many steps, and goes where jitter cannot.
     hold: u32 = 16, 1 to 1e6, Fitted;
+    /// If over this share of recent episodes tie for the worst return, a sparse reward is being missed, and every other round is softened:
+    blank_share: f64 = 0.1, 0 to 1, Fitted;
+    /// its logits are divided, and its deviations multiplied, by this.
+    softening: f64 = 8, 1 to 1e6, Fitted;
     /// A step is drawn with a density in proportion to its place in the replay, to this power.
     recency: f64 = 0.5, 0 to 100, Fitted;
     /// A target takes the next logged step too with this chance, times Retrace's min(1, π/μ).
@@ -135,6 +167,8 @@ settings! {
     critic_rate: f64 = 0.002, 0 to 1, Fitted;
     /// The policy's.
     policy_rate: f64 = 0.0015, 0 to 1, Fitted;
+    /// That of convolutions.
+    image_rate: f64 = 0.001, 0 to 1, Images;
     /// The share of those rates that is left at the end of a budget.
     final_rate: f64 = 0.1, 0 to 1, Fitted;
     /// With no budget, the rates are halfway there after this many steps.
@@ -166,6 +200,8 @@ settings! {
     component_entropy: f64 = -0.5, -10 to 10, Fitted;
     /// The same for discrete actions, as a share of the uniform policy's.
     entropy_share: f64 = 0.3, 0 to 1, Fitted;
+    /// That share rises to this while a sparse reward is being missed, or the policy would settle into a loop that earns nothing.
+    blank_entropy_share: f64 = 0.7, 0 to 1, Fitted;
     /// A logit's gradient is divided by its probability to this power, so that a rare action can come back. 1 is natural.
     naturalness: f64 = 0.5, 0 to 1, Fitted;
     /// The pull on a clipped Gaussian's mean once it is half a range outside its bounds, where no gradient reaches it.
@@ -173,6 +209,8 @@ settings! {
 
     /// The steps that the two solves use in each round.
     solve_steps: usize = 2048, 16 to 1e7, Fitted;
+    /// With images they use this share of the steps that the round's minibatches draw, between an eighth of that number and all of it.
+    image_solve_share: f64 = 0.125, 0 to 1e6, Images;
     /// The most learned features that they use, over all actions.
     solve_features: usize = 192, 1 to 8192, Fitted;
     /// The same for fixed features, of which a part does not stand for the whole.
@@ -310,14 +348,20 @@ impl Learning {
         1.0 - (1.0 - self.final_rate) * progress
     }
 
-    /// The steps in a minibatch for a network with this many `inputs`.
-    pub(crate) fn batch_for(&self, inputs: usize) -> usize {
-        if inputs < self.narrow_below { self.narrow_batch } else { self.batch }
+    /// The steps in a minibatch for `policy`.
+    pub(crate) fn batch_for(&self, policy: &Network) -> usize {
+        match policy.images[..] {
+            [] if policy.inputs() < self.narrow_below => self.narrow_batch,
+            [] => self.batch,
+            _ => self.image_batch,
+        }
     }
 
-    /// The number of rows in each shard of a minibatch of `batch` steps.
-    pub(crate) fn shard_sizes(&self, batch: usize) -> Vec<usize> {
-        (0..batch).step_by(self.shard).map(|first| self.shard.min(batch - first)).collect()
+    /// The number of rows in each shard of that.
+    pub(crate) fn shard_sizes(&self, policy: &Network) -> Vec<usize> {
+        let batch = self.batch_for(policy);
+        let shard = if policy.images.is_empty() { self.shard } else { self.shard.min(batch.div_ceil(2)) };
+        (0..batch).step_by(shard).map(|first| shard.min(batch - first)).collect()
     }
 
     /// Adam's β₁ and β₂.

@@ -6,8 +6,9 @@ use crate::objective::Objective;
 use crate::optimizer::Optimizer;
 use crate::progress::{Clock, Stop};
 use crate::utility::Goal;
-use fitgrad_common::policy::Policy;
+use fitgrad_common::policy::{Policy, images::Image};
 use fitgrad_common::spaces::{Spaces, Spec};
+use fitgrad_numerics::simd::WIDE_LANES;
 use serde::{Deserialize, Serialize};
 
 /// A goal in an environment, with the settings of the method. It holds no true probabilities.
@@ -35,6 +36,21 @@ impl Problem {
     pub fn cut(&self) -> u32 {
         let discount = if self.goal.limits.iter().any(|limit| limit.per_episode) { 1.0 } else { self.objective.discount };
         Objective { discount, ..self.objective }.cut(self.spec.time_limit)
+    }
+
+    /// The images that a network reads by convolutions. A linear policy has none, and fixed features could not train any.
+    pub fn images(&self) -> Vec<Image> {
+        let (settings, learning) = (&self.settings, &self.settings.learning);
+        let can_train = settings.class == Class::Learned || settings.estimator != Estimator::Fitted;
+        match (&self.spec.spaces, &settings.start) {
+            (_, Some(Policy::Network(start))) => start.images.clone(),
+            (Spaces::Vector(spaces), _) if can_train && settings.hidden.as_ref().is_none_or(|hidden| !hidden.is_empty()) => {
+                let [channels, features] =
+                    [learning.image_channels, learning.image_features].map(|n| n.next_multiple_of(WIDE_LANES));
+                Image::all(spaces, channels, features)
+            }
+            _ => Vec::new(),
+        }
     }
 
     /// The number of layers that a tabular policy has.

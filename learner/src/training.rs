@@ -195,6 +195,8 @@ impl Training {
             }
         }
         self.seen.observe(&problem.spec, episodes, cut);
+        let is_ending = self.ending.assessment.as_ref().is_some_and(|assessment| assessment.cause != Stop::Target);
+        self.seen.attendance.observe(&problem.spec.signals, episodes, is_ending)?;
         if let Some(assessment) = &mut self.ending.assessment {
             assessment.tally.add(problem, episodes, cut, &self.seen);
             self.newest = assessment.tally.totals.clone();

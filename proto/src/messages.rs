@@ -13,6 +13,7 @@ use prost::Message;
 use serde::Serialize;
 
 /// What a learner tells an actor.
+#[expect(clippy::large_enum_variant, reason = "commands are handled one at a time")]
 pub enum Command {
     /// The run's seed, and its environment with the spec that this must have.
     Setup(u64, Box<(Recipe, Spec)>),

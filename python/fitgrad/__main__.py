@@ -14,7 +14,7 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     # As with `python -m`, a module in the current folder can be named in `gym:module:ID`.
     sys.path.append(os.getcwd())
-    # Standard output is for the result, so whatever a simulator prints goes to standard error.
+    # What a simulator prints goes to standard error in any case, and there it is not held back.
     sys.stdout = sys.stderr
     sys.exit(_native.main(sys.argv[1:], PROGRAM))
 

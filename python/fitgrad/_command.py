@@ -1,18 +1,22 @@
 """Turns keywords and Python objects into one of the commands."""
 
 import copy
+import dataclasses
 import functools
 import json
 import os
+import pickle
+import re
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from . import _native
-from ._columns import columns
+from ._columns import Column, columns
+from ._notebook import Bar
 from ._policy import Policy
 from ._utility import Array, OverPairs
 
@@ -20,24 +24,75 @@ from ._utility import Array, OverPairs
 PROGRAM = [sys.executable, "-m", "fitgrad"]
 
 
-def _plain(value: Any) -> Any:
-    """`value` as JSON can hold it. NumPy's scalars become Python's, and paths text."""
-    if isinstance(value, np.generic):
-        return _plain(value.item())
-    if isinstance(value, Mapping):
-        # A pair to each object, since a JSON object has no order.
-        return [{str(key): _plain(item)} for key, item in value.items()]
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return value if value is None or isinstance(value, bool) else str(value)
+@dataclasses.dataclass
+class Objects:
+    """What no option can hold. The options name these by stand-ins."""
+
+    program: list[str]
+    factory: bytes = b""
+    instance: object = None
+    utilities: list[Callable[..., object]] = dataclasses.field(default_factory=list)
+    data: list[Column] | None = None
+    policy: _native.Policy | None = None
+    regressor: Callable[[Array, Array, Array], Array] | None = None
+    callback: Callable[[str], bool] | None = None
+    bar: Bar | None = None
+
+
+def _is_path(value: Any) -> bool:
+    return value is None or isinstance(value, str | os.PathLike)
+
+
+def _take_env(options: dict[str, Any], objects: Objects) -> None:
+    env = options.get("env")
+    if isinstance(arguments := options.get("env_arg"), Mapping):
+        plain = {key: item.tolist() if isinstance(item, np.generic) else item for key, item in arguments.items()}
+        options["env_arg"] = [f"{key}={item!r}" for key, item in plain.items()]
+    if _is_path(env) and (not isinstance(env, str) or _native.is_built_in(env) or os.path.exists(env)):
+        return
+    # Gymnasium is slow to import, and built-in environments do without it.
+    from ._gym import pickled
+
+    if isinstance(env, str):
+        objects.factory = pickled(env.removeprefix("gym:"))
+    elif callable(env):
+        objects.factory, options["env"] = pickled(env), f"gym:{getattr(env, '__name__', 'function')}"
+    elif not hasattr(env, "step"):
+        raise TypeError(f"env must be a name, an environment, or a class or function that makes one; got {env!r}")
+    elif arguments:
+        raise ValueError("`env_arg` is for making an environment, and this one is already made")
+    else:
+        options["env"] = f"gym:{type(getattr(env, 'unwrapped', env)).__name__}"
+        if options.get("actors") in (None, 1):
+            objects.instance = env
+            options.update({"actors": 1} if "actors" in options else {})
+            return
+        try:
+            objects.factory = pickled(env)
+        except (TypeError, ValueError, pickle.PicklingError) as error:
+            raise TypeError(
+                f"each actor needs a copy of env, which cannot be pickled ({error}); pass a function that makes it"
+            ) from error
 
 
 def _terms(utility: Any) -> list[tuple[Any, float]]:
     if isinstance(utility, Mapping):
         return list(utility.items())
-    if isinstance(utility, tuple) and len(utility) == 2 and isinstance(utility[1], int | float):
+    if isinstance(utility, tuple) and len(utility) == 2 and isinstance(utility[1], int | float | np.number):
         return [utility]
     return [term for item in utility for term in _terms(item)] if isinstance(utility, list | tuple) else [(utility, 1)]
+
+
+def _take_utility(options: dict[str, Any], objects: Objects) -> None:
+    names = []
+    for term, weight in _terms(options["utility"]):
+        if not isinstance(term, str):
+            if not (hasattr(term, "value") and hasattr(term, "gradient")):
+                raise TypeError(f"a utility is a name, or an object with `value` and `gradient`; got {term!r}")
+            objects.utilities.append(functools.partial(OverPairs, term))
+            term = f"custom-{len(objects.utilities) - 1}"
+        names.append(term if weight == 1 else f"{term}:{weight}")
+    options["utility"] = names
 
 
 def _fit_predict(regressor: Any, inputs: Array, targets: Array, queries: Array) -> Array:
@@ -46,46 +101,56 @@ def _fit_predict(regressor: Any, inputs: Array, targets: Array, queries: Array) 
     return np.asarray(fresh.predict(queries), dtype=np.float64).reshape(len(queries), -1)
 
 
-def _is_path(value: Any) -> bool:
-    return value is None or isinstance(value, str | os.PathLike)
+def _goes_on(callback: Callable[[dict[str, Any]], object], record: str) -> bool:
+    answer = callback(json.loads(record))
+    return answer is not False and answer is not np.False_
 
 
-def run(command: str, options: dict[str, Any]) -> dict[str, Any]:
-    """The result of `command`. Objects that no command line can hold are passed beside it, under stand-in names."""
-    factory, utilities, data, policy = b"", [], None, None
-    env = options.get("env")
-    if callable(env) or isinstance(env, str) and env.startswith("gym:"):
-        # Gymnasium is slow to import, and actors of built-in environments do without it.
-        from ._gym import pickled
-
-        factory = pickled(env if callable(env) else env.removeprefix("gym:"))
-        options["env"] = f"gym:{getattr(env, '__name__', 'function')}" if callable(env) else env
-    elif not _is_path(env):
-        raise TypeError("env must be a name, or a function that makes an environment: each actor needs one of its own")
-    if isinstance(arguments := options.get("env_arg"), Mapping):
-        options["env_arg"] = [
-            f"{key}={(item.item() if isinstance(item, np.generic) else item)!r}" for key, item in arguments.items()
-        ]
-    names = []
-    for term, weight in _terms(options.pop("utility", None) or []):
-        if not isinstance(term, str):
-            if not (hasattr(term, "value") and hasattr(term, "gradient")):
-                raise TypeError(f"a utility is a name, or an object with `value` and `gradient`; got {term!r}")
-            utilities.append(functools.partial(OverPairs, term))
-            term = f"custom-{len(utilities) - 1}"
-        names.append(term if weight == 1 else f"{term}:{weight}")
+def _objects(options: dict[str, Any]) -> Objects:
+    """Moves the objects out of `options`."""
+    objects = Objects(PROGRAM)
+    _take_env(options, objects)
+    if options.get("utility") is not None:
+        _take_utility(options, objects)
     if not _is_path(options.get("data")):
-        data, options["data"] = columns(options["data"]), "data"
+        objects.data, options["data"] = columns(options["data"]), "data"
     if isinstance(options.get("policy"), Policy):
-        policy, options["policy"] = options["policy"]._native, "policy"
-    regressor = options.pop("regressor", None)
-    with tempfile.TemporaryDirectory() as folder:
-        for name in ("policy", "features", "coverage_features", "demonstrations"):
-            if hasattr(options.get(name), "to_csv"):
-                options[name].to_csv(path := os.path.join(folder, f"{name}.csv"), index=False)
-                options[name] = path
-        text = json.dumps({name: _plain(value) for name, value in (options | {"utility": names} if names else options).items()})
-        fit_predict = None if regressor is None else functools.partial(_fit_predict, regressor)
-        answer = _native.execute(command, text, PROGRAM, factory, utilities, data, policy, fit_predict)
-    result: dict[str, Any] = json.loads(answer)
-    return result
+        objects.policy, options["policy"] = options["policy"]._native, "policy"
+    if (regressor := options.pop("regressor", None)) is not None:
+        objects.regressor = functools.partial(_fit_predict, regressor)
+    if (callback := options.pop("callback", None)) is not None:
+        if not callable(callback):
+            raise TypeError(f"`callback` must be a function of one record; got {callback!r}")
+        objects.callback = functools.partial(_goes_on, callback)
+    return objects
+
+
+def _as_keywords(message: str, command: str) -> str:
+    """`message` with each flag as its keyword."""
+    flags = "|".join(name.replace("_", "-") for name in _native.option_names(command))
+    return re.sub(rf"(?<![\w`-])--({flags})(?![\w-])", lambda flag: f"`{flag[1].replace('-', '_')}`", message)
+
+
+def run(command: str, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The result of `command`. A keyword that is `None` is left to the config file or the default."""
+    options = dict(keywords)
+    objects, ending = _objects(options), "stopped"
+    if command == "train" and not options["quiet"]:
+        objects.bar = Bar.if_in_notebook()
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            for name in ("policy", "features", "coverage_features", "demonstrations"):
+                if hasattr(options.get(name), "to_csv"):
+                    options[name].to_csv(path := os.path.join(folder, f"{name}.csv"), index=False)
+                    options[name] = path
+            result: dict[str, Any] = json.loads(_native.execute(command, options, objects))
+        ending = f"stopped: {result.get('stopped')}, after {result.get('steps')} steps"
+        return result
+    except (ValueError, RuntimeError) as error:
+        # Only fitgrad's own errors have no frames but this one.
+        if error.__traceback__ and error.__traceback__.tb_next is None:
+            error.args = (_as_keywords(str(error), command),)
+        raise
+    finally:
+        if objects.bar:
+            objects.bar.close(ending)

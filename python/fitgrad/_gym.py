@@ -2,86 +2,69 @@
 
 import ast
 import contextlib
+import dataclasses
 import functools
+import importlib
+import inspect
 import pickle
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import cloudpickle
 import gymnasium
 import numpy as np
-from gymnasium import spaces
+from gymnasium.envs.registration import load_env_creator
 
-# Whether a number is whole, and its least and greatest value.
-Axis = tuple[bool, float, float]
-# An array of an observation: its name, its shape, and the bytes that one of its numbers needs.
-Part = tuple[str, tuple[int, ...], int]
-
-
-class Unsupported(Exception):
-    """The user's choice of environment cannot work."""
+from ._adapters import Reset, Step, first_reset, first_step
+from ._nesting import builder, leaves
+from ._spaces import Part, Run, Unsupported, of_actions, of_observations
+from ._video import Recorder
 
 
-@dataclass
+@dataclasses.dataclass
 class Made:
-    """An environment, ready to be stepped."""
+    """An environment, ready to be stepped. `Made` in simulator.rs describes the fields."""
 
-    reset: Callable[..., Any]
-    step: Callable[[Any], Any]
-    axes: list[Axis]
-    actions: list[Axis]
+    reset: Reset
+    step: Step
+    close: Callable[[], Any]
+    masks: Callable[[], Any] | None
+    axes: list[Run]
     parts: list[Part]
-    signals: list[tuple[str, bool]]
+    slots: list[Run]
+    nesting: str
+    signals: list[tuple[str, str]]
     time_limit: int | None
-    has_masks: bool
+    notes: list[str]
 
 
-def pickled(env: str | Callable[..., Any]) -> bytes:
+def is_registered(name: str) -> bool:
+    """Whether `name` is an id, perhaps after the module that registers it."""
+    module, _, name = name.rpartition(":")
+    if module:
+        importlib.import_module(module)
+    return name in gymnasium.registry
+
+
+def _make(spec: Any, **keywords: Any) -> Any:
+    # The actor checks every step itself, and its messages know of the forms that the checker refuses.
+    return gymnasium.make(spec, **{"disable_env_checker": True, **keywords})
+
+
+def _copy(instance: Any) -> Any:
+    return instance
+
+
+def pickled(env: Any) -> bytes:
     """A function that makes `env` in another process, which has not run this one's code or registrations."""
     if isinstance(env, str):
-        env = functools.partial(gymnasium.make, gymnasium.registry.get(env, env))
-    return pickle.dumps((sys.path, cloudpickle.dumps(env)))
-
-
-def _axes(space: Any) -> list[Axis]:
-    match space:
-        case spaces.Discrete():
-            return [(True, float(space.start), float(space.start + space.n - 1))]
-        case spaces.MultiDiscrete():
-            return [(True, float(a), float(a + n - 1)) for a, n in zip(space.start.flat, space.nvec.flat, strict=True)]
-        case spaces.MultiBinary():
-            return [(True, 0.0, 1.0)] * int(np.prod(space.shape))
-        case spaces.Box():
-            return [(False, float(a), float(b)) for a, b in zip(space.low.flat, space.high.flat, strict=True)]
-        case spaces.Tuple():
-            return [axis for part in space.spaces for axis in _axes(part)]
-        case spaces.Dict():
-            return [axis for key in sorted(space.spaces) for axis in _axes(space[key])]
-    raise Unsupported(f"{type(space).__name__} observations are not supported; wrap them as Box, Discrete, Tuple or Dict")
-
-
-def _parts(space: Any, path: tuple[str, ...] = ()) -> list[Part]:
-    match space:
-        case spaces.Tuple():
-            return [part for i, inner in enumerate(space.spaces) for part in _parts(inner, (*path, str(i)))]
-        case spaces.Dict():
-            return [part for key in sorted(space.spaces) for part in _parts(space[key], (*path, str(key)))]
-    is_byte = isinstance(space, spaces.MultiBinary) or np.can_cast(space.dtype, np.uint8)
-    return [(".".join(path), space.shape, 1 if is_byte else 4 if np.can_cast(space.dtype, np.float32) else 8)]
-
-
-def _stepper(env: Any) -> Callable[[Any], Any]:
-    space = env.action_space
-    step: Callable[[Any], Any] = env.step
-    if isinstance(space, spaces.Discrete):
-        return step
-    if not isinstance(space, spaces.Box) or not np.issubdtype(space.dtype, np.floating):
-        raise Unsupported(f"the actions are {type(space).__name__}, {space}; only Discrete and a Box of floats are supported")
-    if len(space.shape) == 1 and space.dtype == np.float32:
-        return step
-    return lambda action: step(np.clip(action.reshape(space.shape).astype(space.dtype), space.low, space.high))
+        spec = gymnasium.registry.get(env)
+        if spec and isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+            creator: Any = load_env_creator(spec.entry_point)
+            spec = dataclasses.replace(spec, entry_point=creator)
+        env = functools.partial(_make, spec or env)
+    return pickle.dumps((sys.path, cloudpickle.dumps(env if callable(env) else functools.partial(_copy, env))))
 
 
 def _literal(text: str) -> Any:
@@ -91,14 +74,19 @@ def _literal(text: str) -> Any:
         return text
 
 
-def _open(name: str, arguments: list[str], factory: bytes) -> Any:
+def _open(name: str, arguments: list[str], factory: bytes, renders: bool) -> Any:
     keywords = {key: _literal(value) for key, _, value in (argument.partition("=") for argument in arguments)}
     try:
-        if not factory:
-            return gymnasium.make(name, **keywords)
-        path, function = pickle.loads(factory)
-        sys.path.extend(folder for folder in path if folder not in sys.path)
-        return pickle.loads(function)(**keywords)
+        function: Any = functools.partial(_make, name)
+        if factory:
+            path, code = pickle.loads(factory)
+            sys.path.extend(folder for folder in path if folder not in sys.path)
+            function = pickle.loads(code)
+        if renders and any(
+            p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values()
+        ):
+            keywords.setdefault("render_mode", "rgb_array")
+        return function(**keywords)
     except (gymnasium.error.Error, ModuleNotFoundError) as error:
         raise Unsupported(f"cannot make gym:{name}: {error}") from error
     except TypeError as error:
@@ -107,25 +95,83 @@ def _open(name: str, arguments: list[str], factory: bytes) -> Any:
         raise Unsupported(f"cannot make gym:{name}: {error}") from error
 
 
-def make(name: str, arguments: list[str], signals: list[str], factory: bytes) -> Made | str:
-    """The environment, or what is wrong with the choice of it."""
+def _check(env: Any) -> None:
+    if not isinstance(env, gymnasium.Env):
+        remedy = (
+            "; wrap one of the old gym in shimmy.GymV21CompatibilityV0"
+            if hasattr(env, "step") and not hasattr(env, "num_envs")
+            else ""
+        )
+        raise Unsupported(f"the environment is a {type(env).__name__}, and must be one gymnasium.Env{remedy}")
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, gymnasium.wrappers.NormalizeObservation) and env.update_running_mean:
+            raise Unsupported(
+                "the saved policy would lack the running statistics of the wrapper NormalizeObservation. "
+                "Remove it: fitgrad standardises observations itself, and keeps that in the policy"
+            )
+        env = env.env
+
+
+def _mask_in(observation: Any) -> Any:
+    if not isinstance(observation, Mapping):
+        return None
+    found = (value if key == "action_mask" else _mask_in(value) for key, value in observation.items())
+    return next((mask for mask in found if mask is not None), None)
+
+
+def _mild_action(slots: list[Run], mask: Any) -> list[float]:
+    """The numbers of an action that `mask` allows: each choice's first option, and each quantity's nearest to zero."""
+    allowed = np.concatenate([leaf.ravel() for leaf in leaves(mask)]) if mask is not None else np.zeros(0)
+    numbers, first = [], 0
+    for kind, low, high, count in slots:
+        for _ in range(count):
+            options = int(high - low) + 1 if kind == "choice" or kind == "whole" and len(allowed) and high - low < 16 else 0
+            own, first = allowed[first : first + options], first + options
+            numbers.append(low + int(np.argmax(own != 0)) if len(own) else min(max(0.0, low), high))
+    return numbers
+
+
+def _signals(wanted: list[str], info: Mapping[Any, Any], rewards: int) -> list[tuple[str, str]]:
+    """The name and the key of each signal: the wanted ones, the parts of the reward, and a cost."""
+    found = [f"reward_{i}" for i in range(rewards) if rewards > 1]
+    if np.size(info.get("cost", ())) == 1 and np.asarray(info["cost"]).dtype.kind in "biuf":
+        found.append("cost")
+    keys = {key.lower(): key for key in info if isinstance(key, str)}
+    names = wanted + [name for name in found if name not in map(str.lower, wanted)]
+    return [(name, name if name in info else keys.get(name.lower(), name)) for name in names]
+
+
+def _describe(env: Any, signals: list[str], close: Callable[[], Any]) -> Made:
+    _check(env)
+    (axes, parts, texts), (slots, nesting) = of_observations(env.observation_space), of_actions(env.action_space)
+    masks = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
+    reset, observation, info = first_reset(env)
+    mask = info.get("action_mask", masks() if masks else _mask_in(observation))
+    numbers = np.array(_mild_action(slots, mask))
+    if nesting:
+        build, bare = builder(nesting), env.step
+        step, later, rewards = first_step(lambda numbers: bare(build(numbers)), numbers)
+    else:
+        step, later, rewards = first_step(env.step, int(numbers[0]) if slots[0][0] == "choice" else numbers.astype(np.float32))
+    notes = [f"the observation's `{name}` is text, and is left out" for name in texts]
+    if rewards > 1:
+        notes.append(f"the reward has {rewards} parts: the signals reward_0 to reward_{rewards - 1}, whose sum is `reward`")
+    limit = env.spec.max_episode_steps if env.spec else None
+    return Made(reset, step, close, masks, axes, parts, slots, nesting, _signals(signals, later, rewards), limit, notes)
+
+
+def make(name: str, arguments: list[str], signals: list[str], factory: bytes, video: str, instance: Any) -> Made | str:
+    """The environment, or what is wrong with the choice of it. An `instance` is its owner's to close."""
     try:
-        with contextlib.redirect_stdout(sys.stderr):
-            env = _open(name, arguments, factory)
-            if not isinstance(env, gymnasium.Env):
-                raise Unsupported(f"the function made a {type(env).__name__}; it must make one gymnasium.Env")
-            step, axes = _stepper(env), _axes(env.observation_space)
-            first, later = env.reset(seed=0)[1], {}
-            env.action_space.seed(0)
-            # A step that fails will fail for an actor too, which reports it with its name.
-            with contextlib.suppress(Exception):
-                mask = first.get("action_mask")
-                later = env.step(env.action_space.sample(None if mask is None else np.asarray(mask, np.int8)))[4]
+        with contextlib.ExitStack() as unless_made:
+            env = _open(name, arguments, factory, bool(video)) if instance is None else instance
+            close = getattr(env, "close", lambda: None) if instance is None else lambda: None
+            unless_made.callback(close)
+            made = _describe(env, signals, close)
+            if video:
+                recorder = Recorder(video, env, made.reset, made.step, made.close)
+                made.reset, made.step, made.close = recorder.reset, recorder.step, recorder.close
+            unless_made.pop_all()
+            return made
     except Unsupported as error:
         return str(error)
-    wanted = [(signal, True) for signal in signals]
-    if "cost" in later and "cost" not in signals and np.isscalar(later["cost"]) and not isinstance(later["cost"], str):
-        wanted.append(("cost", False))
-    limit = env.spec.max_episode_steps if env.spec else None
-    masked = isinstance(env.action_space, spaces.Discrete) and "action_mask" in first | later
-    return Made(env.reset, step, axes, _axes(env.action_space), _parts(env.observation_space), wanted, limit, masked)

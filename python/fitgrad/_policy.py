@@ -2,6 +2,8 @@
 
 import secrets
 import tempfile
+import warnings
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,18 +12,30 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
+from ._nesting import Builder, builder, leaves
 
 
 class Policy:
     """A table or a network. Open one with `Policy.load`."""
 
     def __init__(self, native: _native.Policy) -> None:
-        self._native = native
-        self._width = native.width()
+        self._native, self._parts = native, native.parts()
+        self._width, self._action_width = native.widths()
         labels = native.actions()
         whole = all(label.removeprefix("-").isdecimal() for label in labels)
         self.actions: list[int] | list[str] = [int(label) for label in labels] if whole else labels
-        """The discrete actions, in the order of `probabilities`. Empty if actions are continuous."""
+        """The discrete actions, in the order of `probabilities`. Empty if actions are continuous, or have several parts."""
+        self.must_be_sampled = native.must_be_sampled
+        """Whether its randomness is part of the answer, as it is under a limit or any utility but a cumulative reward."""
+        self._build = self._builder(native.nesting(), native.first_action())
+
+    def _builder(self, nesting: str | None, first: int) -> Builder:
+        if nesting:
+            return builder(nesting)
+        if not self.actions:
+            return lambda numbers: numbers.astype(np.float32)
+        labels, array = self.actions, np.array(self.actions)
+        return lambda numbers: labels[int(numbers[0]) - first] if numbers.ndim == 1 else array[numbers[:, 0].astype(int) - first]
 
     @classmethod
     def load(cls, path: str | PathLike[str], seed: int | None = None) -> "Policy":
@@ -47,32 +61,75 @@ class Policy:
         action_mask: ArrayLike | None = None,
         step: int = 0,
     ) -> tuple[Any, None]:
-        """Returns `(action, None)`, as Stable-Baselines3 does. An array of observations gives an array of actions.
+        """Returns `(action, None)`, as Stable-Baselines3 does. The action is sampled, and is one that its space contains.
 
-        `deterministic` takes the likeliest action. `step` matters only to a policy trained with `time_in_state`.
+        A batch gives a batch of actions. It is an array or a list of observations, a dict or tuple of arrays, or a DataFrame.
+        `deterministic` takes the likeliest action. `action_mask` is one for all observations, or a row for each.
+        `step` matters only to a policy trained with `time_in_state`.
         """
-        mask = np.asarray([] if action_mask is None else action_mask, dtype=bool)
-        if self._is_batch(observation):
-            masks = np.broadcast_to(mask, (len(observation), mask.shape[-1]))
-            rows = zip(observation, masks, strict=True)
-            return np.array([self._act(row, deterministic, allowed.tolist(), step) for row, allowed in rows]), None
-        return self._act(observation, deterministic, mask.tolist(), step), None
+        if deterministic and self.must_be_sampled:
+            warnings.warn(
+                "this policy's randomness is part of its answer; its likeliest action may break its limits", stacklevel=2
+            )
+        numbers, is_batch = self._act(observation, bool(deterministic), action_mask, step)
+        return self._build(numbers.reshape(-1, self._action_width) if is_batch else numbers), None
 
     def probabilities(self, observation: Any, *, step: int = 0) -> NDArray[np.float64]:
         """The probability of each of `actions` at one observation."""
         if not self.actions:
-            raise ValueError("the policy's actions are continuous, so they have no probabilities")
-        return np.array(self._native.act(observation, True, [], step)[1])
+            raise ValueError("the policy's actions are continuous or have several parts, so they have no list of probabilities")
+        if len(self._act(observation, True, None, step)[0]) != 1:
+            raise ValueError("`probabilities` takes one observation")
+        return self._native.chances()
 
-    def _is_batch(self, observation: Any) -> bool:
-        if not isinstance(observation, np.ndarray) or observation.ndim == 0 or observation.size != len(observation) * self._width:
-            return False
-        # One float in an array is how a Box of one number shows itself.
-        return bool(observation.shape != (1,) or observation.dtype.kind != "f")
+    def _act(self, observation: Any, is_greedy: bool, mask: Any, step: int) -> tuple[NDArray[np.float64], bool]:
+        """The numbers of the actions, and whether they are those of a batch."""
+        rows, is_batch = self._rows(observation)
+        is_text = isinstance(rows, list) and rows and isinstance(rows[0], str)
+        numbers = (self._native.act_on_labels if is_text else self._native.act)(rows, is_greedy, mask, step)
+        if not is_batch and len(numbers) != self._action_width:
+            raise ValueError(f"an observation must be {self._width} numbers, and a batch must have a row for each observation")
+        return numbers, is_batch
 
-    def _act(self, observation: Any, deterministic: bool, mask: list[bool], step: int) -> Any:
-        action = self._native.act(observation, deterministic, mask, step)[0]
-        return self.actions[int(action[0])] if self.actions else np.array(action, dtype=np.float32)
+    def _rows(self, observation: Any) -> tuple[Any, bool]:
+        """`observation` with its numbers in the order of the observations, or its labels, and whether it is a batch."""
+        if isinstance(observation, np.ndarray):
+            shape, kind = observation.shape, observation.dtype.kind
+            if kind in "UO" and observation.size and isinstance(observation.flat[0], str):
+                return observation.ravel().tolist(), bool(shape)
+            # One float in an array is how a Box of one number shows itself.
+            is_one = not shape or shape == (1,) and (kind == "f" or self._parts[:1] == [("", [1])])
+            return observation, not is_one and observation.size == shape[0] * self._width and [("", list(shape))] != self._parts
+        if isinstance(observation, int | float | np.number | str):
+            return [observation], False
+        if isinstance(observation, Mapping | tuple):
+            first = next(leaves(observation), np.zeros(()))
+            if first.ndim <= (len(self._parts[0][1]) if self._parts else 0):
+                return observation, False
+            arrays = list(leaves(observation))
+            if not self._parts and sum(array.size for array in arrays) == self._width:
+                return observation, False
+            return np.concatenate([array.reshape(len(array), -1) for array in arrays], axis=1), True
+        if hasattr(observation, "columns"):
+            return self._of_frame(observation), True
+        if hasattr(observation, "to_frame") and all(isinstance(name, str) for name in observation.index):
+            return self._of_frame(observation.to_frame().T), False
+        if isinstance(observation, list) and observation and isinstance(observation[0], Mapping | tuple):
+            return observation, True
+        return self._rows(np.asarray(observation))
+
+    def _of_frame(self, frame: Any) -> Any:
+        """The columns of a log's state, or those named as a Dict's parts are, or else all of them in order."""
+        named = [f"state_{j}" for j in range(self._width)], ["state"], [name for name, _ in self._parts]
+        frame = next((frame[names] for names in named if names and set(names) <= set(frame.columns)), frame)
+        values = np.asarray(frame)
+        if values.dtype.kind == "O" and values.size:
+            if any(isinstance(cell, str) for cell in values[0]):
+                return ["|".join(map(str, row)) for row in values.tolist()]
+            values = np.column_stack([np.array(column.tolist()).reshape(len(values), -1) for column in values.T])
+        if values.shape[1] != self._width:
+            raise ValueError(f"an observation must be {self._width} numbers, and the frame has {values.shape[1]} in a row")
+        return values
 
 
 def _from_bytes(data: bytes) -> Policy:

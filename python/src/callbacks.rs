@@ -1,6 +1,6 @@
-//! Python code that runs in the middle of a command: utilities, regressors and signal handlers.
+//! Python code that runs in the middle of a command: utilities, regressors, observers and signal handlers.
 
-use fitgrad::UtilityMaker;
+use fitgrad::{Observer, UtilityMaker};
 use fitgrad_common::{Error, Result};
 use fitgrad_learner::estimate::literal::Regressor;
 use fitgrad_learner::utility::{Layout, Tangent, Utility};
@@ -9,6 +9,7 @@ use numpy::{PyArray1, PyReadonlyArray1, PyReadonlyArray2, ToPyArray};
 use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
 use std::cell::Cell;
+use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -39,6 +40,27 @@ impl Raised {
                 let error = if is_interrupt { Error::Interrupted } else { Error::Failure(raised.to_string()) };
                 self.slot().get_or_insert((raised, error)).1.clone()
             })
+        })
+    }
+
+    /// Calls `callback` with the JSON of each update's record. The run stops if that raises, or returns `False`.
+    pub(crate) fn callback(&self, callback: Py<PyAny>) -> Observer {
+        let raised = self.clone();
+        Box::new(move |update| match raised.call(|py| callback.bind(py).call1((update.record.to_string(),))?.is_truthy()) {
+            Ok(true) => ControlFlow::Continue(()),
+            _ => ControlFlow::Break(()),
+        })
+    }
+
+    /// Calls `bar` a few times a second, with the share of the budget that is spent and the status.
+    pub(crate) fn bar(&self, bar: Py<PyAny>) -> Observer {
+        let (raised, mut due) = (self.clone(), Instant::now());
+        Box::new(move |update| {
+            if Instant::now() >= due {
+                _ = raised.call(|py| bar.call1(py, (update.spent, update.status)));
+                due = Instant::now() + Duration::from_millis(200);
+            }
+            ControlFlow::Continue(())
         })
     }
 

@@ -1,6 +1,8 @@
 //! `fitgrad._native`: the commands and policies, for the Python package.
 
 mod callbacks;
+mod numbers;
+mod options;
 mod policy;
 mod simulator;
 
@@ -12,6 +14,7 @@ use numpy::PyReadonlyArray1;
 use policy::Policy;
 use pyo3::exceptions::{PyKeyboardInterrupt, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 use std::ffi::OsString;
 
 fn exception(error: Error) -> PyErr {
@@ -25,7 +28,12 @@ fn exception(error: Error) -> PyErr {
 /// Runs the `fitgrad` command, and returns its exit code. `program` starts this program again.
 #[pyfunction]
 fn main(py: Python, arguments: Vec<OsString>, program: Vec<OsString>) -> u8 {
-    py.detach(|| fitgrad::main(arguments, Context { host: simulator::host, program, ..Context::default() }))
+    py.detach(|| {
+        fitgrad::main(
+            arguments,
+            Context { host: simulator::host(None), is_hosted: simulator::is_registered, program, ..Context::default() },
+        )
+    })
 }
 
 fn frame(columns: Vec<(String, Bound<PyAny>)>) -> PyResult<Frame> {
@@ -48,27 +56,35 @@ fn frame(columns: Vec<(String, Bound<PyAny>)>) -> PyResult<Frame> {
     Ok(frame)
 }
 
-/// Runs a command without the GIL. Its options and its result are JSON objects.
-#[pyfunction]
-#[allow(clippy::too_many_arguments)]
-fn execute(
-    py: Python,
-    command: &str,
-    options: &str,
+/// What no command line can hold. It is `fitgrad._command.Objects`.
+#[derive(FromPyObject)]
+struct Objects<'py> {
     program: Vec<OsString>,
     factory: Vec<u8>,
+    instance: Option<Py<PyAny>>,
     utilities: Vec<Py<PyAny>>,
-    data: Option<Vec<(String, Bound<PyAny>)>>,
-    policy: Option<PyRef<Policy>>,
+    data: Option<Vec<(String, Bound<'py, PyAny>)>>,
+    policy: Option<Py<Policy>>,
     regressor: Option<Py<PyAny>>,
-) -> PyResult<String> {
-    let options = serde_json::from_str(options).map_err(|error| PyValueError::new_err(error.to_string()))?;
-    let config = Config::from_options(command, options).map_err(exception)?;
-    let (raised, data, policy) = (Raised::default(), data.map(frame).transpose()?, policy.map(|policy| policy.inner.clone()));
+    callback: Option<Py<PyAny>>,
+    bar: Option<Py<PyAny>>,
+}
+
+/// Runs a command without the GIL, and returns its result as JSON.
+#[pyfunction]
+fn execute(py: Python, command: &str, keywords: &Bound<PyDict>, objects: Objects) -> PyResult<String> {
+    let config = Config::from_options(command, options::options(keywords)?).map_err(exception)?;
+    let Objects { program, factory, instance, utilities, data, policy, regressor, callback, bar } = objects;
+    let (raised, data, policy) =
+        (Raised::default(), data.map(frame).transpose()?, policy.map(|policy| policy.borrow(py).stored()));
     let outcome = py.detach(|| {
         let maker = |make| -> UtilityMaker { Custom::maker(make, raised.clone()) };
         let context = Context {
-            host: simulator::host,
+            has_actor_threads: instance.is_some(),
+            host: simulator::host(instance),
+            is_hosted: simulator::is_registered,
+            shows_progress: bar.is_some(),
+            observers: bar.map(|bar| raised.bar(bar)).into_iter().chain(callback.map(|call| raised.callback(call))).collect(),
             program,
             interrupted: raised.watch(),
             factory,
@@ -82,8 +98,20 @@ fn execute(
     raised.take().map_or_else(|| outcome.map(|outcome| outcome.json.to_string()).map_err(exception), Err)
 }
 
+/// The names of a command's options.
+#[pyfunction]
+fn option_names(command: &str) -> PyResult<Vec<String>> {
+    Config::names(command).map_err(exception)
+}
+
+/// Whether `name` is that of a built-in environment.
+#[pyfunction]
+fn is_built_in(name: &str) -> bool {
+    fitgrad_actor::environments::NAMES.contains(&name)
+}
+
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::{Policy, execute, main};
+    use super::{Policy, execute, is_built_in, main, option_names};
 }

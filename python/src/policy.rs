@@ -1,91 +1,119 @@
 //! A saved policy, acting on Python's observations.
 
-use crate::{exception, simulator::flatten};
-use fitgrad_common::policy::{self, Network, network::Pass, tabular::likeliest};
-use fitgrad_common::random::{Purpose, Random, choose, stream};
-use fitgrad_common::spaces::{Actions, is_usable, joint_label};
-use fitgrad_numerics::vector::normalise;
-use pyo3::exceptions::PyValueError;
+use crate::exception;
+use crate::numbers::{push, push_flags};
+use fitgrad_common::actions::{Actions, Slot};
+use fitgrad_common::observations::{Element, Observations};
+use fitgrad_common::policy::{self, Agent, Manner, Stored};
+use fitgrad_common::spaces::VectorSpaces;
+use numpy::PyArray1;
 use pyo3::prelude::*;
-use std::collections::HashMap;
 use std::path::PathBuf;
+
+/// Work on more numbers than this lets other threads run meanwhile.
+const BRIEF: usize = 1 << 16;
 
 /// A table or a network.
 #[pyclass(module = "fitgrad._native")]
 pub(crate) struct Policy {
-    pub inner: policy::Policy,
-    states: HashMap<String, usize>,
-    pass: Option<Pass>,
-    random: Random,
+    agent: Agent,
+    #[pyo3(get)]
+    must_be_sampled: bool,
+    element: Element,
+}
+
+impl Policy {
+    pub(crate) fn stored(&self) -> Stored {
+        Stored::new(self.agent.policy().clone(), self.must_be_sampled)
+    }
+
+    fn spaces(&self) -> Option<&VectorSpaces> {
+        if let policy::Policy::Network(network) = self.agent.policy() { Some(&network.spaces) } else { None }
+    }
+}
+
+fn flags(mask: &Bound<PyAny>) -> PyResult<Vec<bool>> {
+    let mut flags = Vec::new();
+    push_flags(mask, &mut flags).map(|()| flags)
 }
 
 #[pymethods]
 impl Policy {
     #[new]
     fn new(path: PathBuf, seed: u64) -> PyResult<Self> {
-        let inner = policy::Policy::load(&path).map_err(exception)?;
-        let states = match &inner {
-            policy::Policy::Tabular(table) => table.table.states.iter().cloned().zip(0..).collect(),
-            policy::Policy::Network(_) => HashMap::new(),
+        let Stored { policy, must_be_sampled, .. } = Stored::open(&path).map_err(exception)?;
+        // Anything but a declared type is kept in doubles, so that nothing is rounded.
+        let element = match &policy {
+            policy::Policy::Network(network) if !network.spaces.parts.is_empty() => network.spaces.element(),
+            _ => Element::Double,
         };
-        Ok(Self { inner, states, pass: None, random: stream(seed, Purpose::Episode, 0) })
+        Ok(Self { agent: Agent::new(policy, seed), must_be_sampled, element })
     }
 
     fn save(&self, path: PathBuf) -> PyResult<()> {
-        self.inner.save_as(&path).map_err(exception)
+        self.stored().save(&path).map_err(exception)
     }
 
-    /// The labels of discrete actions. Empty for continuous ones.
+    /// The labels of the actions, if an action is one of some labels.
     fn actions(&self) -> Vec<String> {
-        match &self.inner {
+        match self.agent.policy() {
             policy::Policy::Tabular(table) => table.table.actions.clone(),
             policy::Policy::Network(network) => match &network.spaces.actions {
                 Actions::Discrete(labels) => labels.clone(),
-                Actions::Box(_) => Vec::new(),
+                _ => Vec::new(),
             },
         }
     }
 
-    /// How many numbers one observation has.
-    fn width(&self) -> usize {
-        match &self.inner {
-            policy::Policy::Tabular(table) => table.table.states[0].split('|').count(),
-            policy::Policy::Network(network) => network.spaces.axes.len(),
-        }
+    /// The number that [`Policy::act`] gives for the first of those labels.
+    fn first_action(&self) -> i64 {
+        if let Slot::Choice { first, .. } = self.agent.slots()[0] { first } else { 0 }
     }
 
-    /// A continuous action or a discrete one's position, and the probability of each discrete action.
-    fn act(&mut self, observation: &Bound<PyAny>, greedy: bool, mask: Vec<bool>, step: usize) -> PyResult<(Vec<f32>, Vec<f64>)> {
-        let (mut numbers, text) = (Vec::new(), observation.cast::<pyo3::types::PyString>().ok());
-        if text.is_none() {
-            flatten(observation, &mut numbers)?;
-        }
-        let refuse = |problem: &str| Err(PyValueError::new_err(format!("the observation {observation:?} {problem}")));
-        match &self.inner {
-            policy::Policy::Tabular(policy) => {
-                let Some(&state) = self.states.get(&text.map_or_else(|| joint_label(&numbers), ToString::to_string)) else {
-                    return refuse("is not one of the policy's states");
-                };
-                let mut probabilities = vec![0.0; policy.table.actions.len()];
-                for pair in policy.table.pairs_of(state) {
-                    let action = policy.table.pairs[pair].1 as usize;
-                    probabilities[action] = if mask.get(action) == Some(&false) { 0.0 } else { policy.at(step)[pair] + 1e-300 };
-                }
-                normalise(&mut probabilities);
-                let action = if greedy { likeliest(&probabilities) } else { choose(&probabilities, &mut self.random) };
-                Ok((vec![action as f32], probabilities))
-            }
-            policy::Policy::Network(network) => {
-                if numbers.len() != network.spaces.axes.len() || !numbers.iter().all(|&x| is_usable(x)) {
-                    return refuse(&format!("must be {} finite numbers", network.spaces.axes.len()));
-                }
-                let outputs = self.pass.get_or_insert_with(|| Pass::new(network)).forward(network, &numbers);
-                let actions = &network.spaces.actions;
-                let (mut probabilities, mut action) = (vec![0.0; actions.count()], vec![0.0; actions.width()]);
-                Network::act(network, outputs, &mask, (!greedy).then_some(&mut self.random), &mut probabilities, &mut action);
-                network.clip(&mut action);
-                Ok((action, probabilities))
-            }
-        }
+    /// How many numbers one observation and one action have.
+    fn widths(&self) -> (usize, usize) {
+        (self.agent.width(), self.agent.slots().len())
+    }
+
+    /// The name and the shape of each array in an observation, where they are known.
+    fn parts(&self) -> Vec<(String, Vec<usize>)> {
+        self.spaces().into_iter().flat_map(|spaces| &spaces.parts).map(|part| (part.name.clone(), part.shape.clone())).collect()
+    }
+
+    /// How the environment nests the numbers of an action. Empty if it does not, and `None` if they are a label or a plain vector.
+    fn nesting(&self) -> Option<String> {
+        self.spaces()?.form.as_ref().map(|form| form.nesting.clone())
+    }
+
+    /// The chance that each option had at the last observation.
+    fn chances<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<f64>> {
+        PyArray1::from_slice(py, self.agent.chances())
+    }
+
+    /// The numbers of the action at each of the observations whose numbers are in `observations`, one after another.
+    fn act<'py>(
+        &mut self,
+        observations: &Bound<'py, PyAny>,
+        is_greedy: bool,
+        masks: &Bound<PyAny>,
+        step: usize,
+    ) -> PyResult<Bound<'py, PyArray1<f64>>> {
+        let (py, mut numbers) = (observations.py(), Observations::new(self.element));
+        push(observations, &mut numbers)?;
+        let (agent, manner) = (&mut self.agent, Manner { is_greedy, masks: &flags(masks)?, step });
+        let actions = if numbers.len() > BRIEF { py.detach(|| agent.act(&numbers, manner)) } else { agent.act(&numbers, manner) };
+        Ok(PyArray1::from_vec(py, actions.map_err(exception)?))
+    }
+
+    /// The same for a table's states by their `labels`.
+    fn act_on_labels<'py>(
+        &mut self,
+        labels: Vec<String>,
+        is_greedy: bool,
+        masks: &Bound<'py, PyAny>,
+        step: usize,
+    ) -> PyResult<Bound<'py, PyArray1<f64>>> {
+        let actions = self.agent.act_on_labels(labels.into_iter(), Manner { is_greedy, masks: &flags(masks)?, step });
+        Ok(PyArray1::from_vec(masks.py(), actions.map_err(exception)?))
     }
 }

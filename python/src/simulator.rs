@@ -1,57 +1,45 @@
 //! Steps a Gymnasium environment. `fitgrad._gym` makes and describes it; each step is one call from here.
 
-use fitgrad_actor::environments::{Simulator, View};
+use crate::numbers::{push, push_doubles, push_flags};
+use fitgrad_actor::environments::{Description, Environment, Host, Seat};
+use fitgrad_common::actions::{Form, Slot};
 use fitgrad_common::observations::Element;
-use fitgrad_common::signals::Signal;
-use fitgrad_common::spaces::{Actions, Axis, Part, VectorSpaces};
-use fitgrad_common::work::Hosted;
+use fitgrad_common::signals::{ABSENT, Signal};
+use fitgrad_common::spaces::{Axis, Part};
 use fitgrad_common::{Error, Result};
-use numpy::{PyArray1, PyArrayDyn, PyArrayMethods};
-use pyo3::exceptions::{PyKeyError, PyTypeError};
+use numpy::PyArray1;
+use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
+use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyString};
+use std::sync::{Arc, Once};
 
-/// Appends the numbers of an observation. Dictionaries go by sorted key, whatever order they were built in.
-pub(crate) fn flatten(value: &Bound<PyAny>, numbers: &mut Vec<f64>) -> PyResult<()> {
-    if value.is_instance_of::<PyInt>() || value.is_instance_of::<PyFloat>() {
-        numbers.push(value.extract()?);
-    } else if let Ok(array) = value.cast::<PyArray1<f32>>() {
-        numbers.extend(array.try_readonly()?.as_array().iter().map(|&x| f64::from(x)));
-    } else if let Ok(array) = value.cast::<PyArrayDyn<f64>>() {
-        numbers.extend(array.try_readonly()?.as_array());
-    } else if value.is_instance_of::<PyTuple>() || value.is_instance_of::<PyList>() {
-        value.try_iter()?.try_for_each(|part| flatten(&part?, numbers))?;
-    } else if let Ok(parts) = value.cast::<PyDict>() {
-        let keys = parts.keys();
-        keys.sort()?;
-        keys.iter().try_for_each(|key| flatten(&value.get_item(key)?, numbers))?;
-    } else if let Some(astype) = value.getattr_opt(intern!(value.py(), "astype"))? {
-        flatten(&astype.call1(("float64",))?, numbers)?;
-    } else {
-        return Err(PyTypeError::new_err(format!("the observation {value:?} is not made of numbers")));
-    }
-    Ok(())
-}
+/// Some numbers that are alike: their kind (`choice`, `whole` or `real`), the least and the greatest, and how many there are.
+type Run = (String, f64, f64, usize);
 
 /// What `fitgrad._gym.make` returns.
 #[derive(FromPyObject)]
 struct Made {
     reset: Py<PyAny>,
     step: Py<PyAny>,
-    /// Whether each axis is whole, and its least and greatest value.
-    axes: Vec<(bool, f64, f64)>,
-    actions: Vec<(bool, f64, f64)>,
+    close: Py<PyAny>,
+    /// The environment's `action_masks`, if it has that method.
+    masks: Option<Py<PyAny>>,
+    axes: Vec<Run>,
     /// The name, the shape and the bytes of a number of each array in an observation.
     parts: Vec<(String, Vec<usize>, usize)>,
-    /// Each signal's key in `info`, and whether it must be there.
-    signals: Vec<(Py<PyString>, bool)>,
+    slots: Vec<Run>,
+    /// With none, `step` takes an integer or a vector of `float32`. With one, it takes the slots' numbers as doubles.
+    nesting: String,
+    /// Each signal's name, and its key in `info`.
+    signals: Vec<(String, Py<PyString>)>,
     time_limit: Option<u32>,
-    has_masks: bool,
+    /// What the user should be told of how it was taken.
+    notes: Vec<String>,
 }
 
-fn axis(&(whole, low, high): &(bool, f64, f64)) -> Axis {
-    if whole { Axis::Whole(low as i64, (high - low + 1.0) as u32) } else { Axis::between(low, high) }
+fn expand<T: Clone>(runs: &[Run], one: impl Fn(&str, f64, f64) -> T) -> Vec<T> {
+    runs.iter().flat_map(|(kind, low, high, count)| std::iter::repeat_n(one(kind, *low, *high), *count)).collect()
 }
 
 /// An exception as Python would print it.
@@ -64,42 +52,82 @@ fn attached(call: impl FnOnce(Python) -> PyResult<()>) -> Result<()> {
     Python::attach(|py| call(py).map_err(|error| Error::Failure(format!("the environment failed:\n{}", traceback(py, &error)))))
 }
 
-pub(crate) fn host(hosted: &Hosted) -> Result<Box<dyn Simulator>> {
-    Python::attach(|py| {
-        let arguments = (&hosted.id, &hosted.arguments, &hosted.signals, PyBytes::new(py, &hosted.factory));
-        let made = py.import("fitgrad._gym").and_then(|module| module.call_method1("make", arguments));
-        let made = made.map_err(|error| Error::Failure(format!("cannot make the environment:\n{}", traceback(py, &error))))?;
-        // Text in place of an environment says what is wrong with the user's choice.
-        if let Ok(refusal) = made.extract::<String>() {
-            return Err(Error::Input(refusal));
-        }
-        made.extract::<Made>().map(|made| Box::new(made) as _).map_err(|error| Error::Failure(error.to_string()))
+/// Makes Gymnasium environments, or lends this one `instance`.
+pub(crate) fn host(instance: Option<Py<PyAny>>) -> Host {
+    let told = Once::new();
+    Arc::new(move |hosted| {
+        Python::attach(|py| {
+            let arguments =
+                (&hosted.id, &hosted.arguments, &hosted.signals, PyBytes::new(py, &hosted.factory), &hosted.video, &instance);
+            let made = py.import("fitgrad._gym").and_then(|module| module.call_method1("make", arguments));
+            let made =
+                made.map_err(|error| Error::Failure(format!("cannot make the environment:\n{}", traceback(py, &error))))?;
+            // Text in place of an environment says what is wrong with the user's choice.
+            if let Ok(refusal) = made.extract::<String>() {
+                return Err(Error::Input(refusal));
+            }
+            let made: Made = made.extract().map_err(|error: PyErr| Error::Failure(error.to_string()))?;
+            told.call_once(|| made.notes.iter().for_each(|note| tracing::info!(target: "fitgrad", "{note}")));
+            Ok(Box::new(made) as _)
+        })
     })
 }
 
+/// Whether Gymnasium has an environment of this `name`.
+pub(crate) fn is_registered(name: &str) -> bool {
+    Python::attach(|py| py.import("fitgrad._gym")?.call_method1("is_registered", (name,))?.is_truthy()).unwrap_or(false)
+}
+
 impl Made {
-    fn show(&self, observation: &Bound<PyAny>, info: &Bound<PyAny>, view: &mut View) -> PyResult<()> {
-        view.observation.clear();
-        flatten(observation, &mut view.observation)?;
-        view.mask.clear();
-        if let Some(mask) = info.cast::<PyDict>()?.get_item(intern!(info.py(), "action_mask"))?.filter(|_| self.has_masks) {
-            let mut numbers = Vec::new();
-            flatten(&mask, &mut numbers)?;
-            view.mask.extend(numbers.iter().map(|&allowed| allowed != 0.0));
+    fn show(&self, observation: &Bound<PyAny>, info: &Bound<PyDict>, seat: &mut Seat) -> PyResult<()> {
+        push(observation, &mut seat.observation)?;
+        match (info.get_item(intern!(info.py(), "action_mask"))?, &self.masks) {
+            _ if self.slots.iter().all(|slot| slot.0 == "real") => Ok(()),
+            (Some(mask), _) => push_flags(&mask, &mut seat.mask),
+            (None, Some(masks)) if !seat.terminated => push_flags(&masks.bind(info.py()).call0()?, &mut seat.mask),
+            _ => Ok(()),
         }
-        Ok(())
+    }
+
+    fn step_one(&self, py: Python, seat: &mut Seat) -> PyResult<()> {
+        let step = self.step.bind(py);
+        let answer = match (self.nesting.as_str(), self.slots[0].0.as_str()) {
+            ("", "choice") => step.call1((seat.action[0] as i64,))?,
+            ("", _) => step.call1((PyArray1::from_iter(py, seat.action.iter().map(|&x| x as f32)),))?,
+            _ => step.call1((PyArray1::from_slice(py, &seat.action),))?,
+        };
+        let [observation, reward, terminated, truncated, info]: [Bound<PyAny>; 5] = answer.extract()?;
+        let info = info.cast::<PyDict>()?;
+        (seat.terminated, seat.truncated) = (terminated.is_truthy()?, truncated.is_truthy()?);
+        push_doubles(&reward, &mut seat.signals)?;
+        for (given, (name, key)) in (1..).zip(&self.signals) {
+            match info.get_item(key)?.filter(|value| !value.is_none()) {
+                Some(value) if seat.signals.len() == given => {
+                    push_doubles(&value, &mut seat.signals)?;
+                    let [number] = &mut seat.signals[given..] else {
+                        return Err(PyTypeError::new_err(format!("info[{name:?}] must be one number, and is {value:?}")));
+                    };
+                    // This turns a -0, which would mean that it is absent, into 0.
+                    *number += 0.0;
+                }
+                _ => seat.signals.push(ABSENT),
+            }
+        }
+        self.show(&observation, info, seat)
     }
 }
 
-impl Simulator for Made {
-    fn describe(&self) -> (VectorSpaces, Vec<Signal>, Option<u32>) {
-        let bounds = |part| if let Axis::Real(bounds) = axis(part) { bounds } else { None };
-        let actions = match self.actions.first().map(axis) {
-            Some(Axis::Whole(start, count)) => Actions::numbered(start, count as usize),
-            _ => Actions::Box(self.actions.iter().map(bounds).collect()),
+impl Environment for Made {
+    fn describe(&self) -> Description {
+        let axis = |kind: &str, low: f64, high: f64| match kind {
+            "choice" => Axis::Whole(low as i64, (high - low + 1.0) as u32),
+            _ => Axis::between(low, high),
         };
-        let names = std::iter::once("reward".to_owned()).chain(self.signals.iter().map(|signal| signal.0.to_string()));
-        let signals = names.map(|name| Signal::new(name, None)).collect();
+        let slot = |kind: &str, low: f64, high: f64| match kind {
+            "choice" => Slot::Choice { first: low as i64, count: (high - low + 1.0) as u32 },
+            "whole" => Slot::whole(low, high),
+            _ => Slot::real(low, high),
+        };
         let part = |(name, shape, bytes): (String, Vec<usize>, usize)| {
             let element = match bytes {
                 1 => Element::Byte,
@@ -108,40 +136,29 @@ impl Simulator for Made {
             };
             Part { name, shape, element }
         };
-        let parts = self.parts.iter().cloned().map(part).collect();
-        (VectorSpaces { axes: self.axes.iter().map(axis).collect(), actions, parts }, signals, self.time_limit)
+        let names = ["reward"].into_iter().chain(self.signals.iter().map(|signal| signal.0.as_str()));
+        Description {
+            axes: expand(&self.axes, axis),
+            parts: self.parts.iter().cloned().map(part).collect(),
+            action: Form { slots: expand(&self.slots, slot), nesting: self.nesting.clone() },
+            signals: names.map(|name| Signal::new(name, None)).collect(),
+            time_limit: self.time_limit,
+        }
     }
 
-    fn has_masks(&self) -> bool {
-        self.has_masks
-    }
-
-    fn reset(&mut self, seed: u32, view: &mut View) -> Result<()> {
+    fn reset(&mut self, seat: &mut Seat, seed: u32) -> Result<()> {
         attached(|py| {
             let answer = self.reset.bind(py).call((), Some(&[(intern!(py, "seed"), seed)].into_py_dict(py)?))?;
-            let (observation, info): (Bound<PyAny>, Bound<PyAny>) = answer.extract()?;
-            self.show(&observation, &info, view)
+            let (observation, info): (Bound<PyAny>, Bound<PyDict>) = answer.extract()?;
+            self.show(&observation, &info, seat)
         })
     }
 
-    fn step(&mut self, action: &[f32], view: &mut View) -> Result<()> {
-        attached(|py| {
-            let answer = match self.actions[0] {
-                (true, start, _) => self.step.bind(py).call1((start as i64 + action[0] as i64,))?,
-                _ => self.step.bind(py).call1((PyArray1::from_slice(py, action),))?,
-            };
-            let [observation, reward, terminated, truncated, info]: [Bound<PyAny>; 5] = answer.extract()?;
-            (view.terminated, view.truncated) = (terminated.is_truthy()?, truncated.is_truthy()?);
-            view.signals.clear();
-            flatten(&reward, &mut view.signals)?;
-            for (name, required) in &self.signals {
-                view.signals.push(match info.cast::<PyDict>()?.get_item(name)? {
-                    Some(value) => value.extract()?,
-                    None if *required => return Err(PyKeyError::new_err(format!("a step's info has no `{name}`: it is {info}"))),
-                    None => 0.0,
-                });
-            }
-            self.show(&observation, &info, view)
-        })
+    fn step(&mut self, seats: &mut [Seat]) -> Result<()> {
+        attached(|py| seats.iter_mut().try_for_each(|seat| self.step_one(py, seat)))
+    }
+
+    fn close(&mut self) -> Result<()> {
+        attached(|py| self.close.call0(py).map(drop))
     }
 }

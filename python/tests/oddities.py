@@ -1,10 +1,35 @@
 """Small environments with the traits that trip trainers up."""
 
 import os
+import subprocess
+import sys
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+
+
+def score(policy, env, episodes):
+    total = 0
+    for seed in range(episodes):
+        (observation, _), over = env.reset(seed=seed), False
+        while not over:
+            observation, reward, terminated, truncated, _ = env.step(policy.predict(observation)[0])
+            total, over = total + reward, terminated or truncated
+    return total / episodes
+
+
+def exported(run, observations):
+    """The outputs of a run's ONNX graph."""
+    import onnxruntime
+
+    import onnx
+
+    subprocess.run(["fitgrad", "export", "--policy", run.out, "--out", "policy.onnx"], check=True)
+    onnx.checker.check_model("policy.onnx", full_check=True)
+    session = onnxruntime.InferenceSession("policy.onnx")
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(None, {"observation": observations}), strict=True))
 
 
 class Echo(gymnasium.Env):
@@ -112,4 +137,112 @@ class Lamps(gymnasium.Env):
         return {"image": self.image}, float(action == self.row), True, False, {}
 
 
+class Cued(gymnasium.Env):
+    """Ten steps, each of which pays by its action and a cue between -1 and 1. The cue is shown shifted and scaled."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (1,), np.float64)
+
+    def __init__(self, space=None, pay=None, shift=0, scale=1):
+        self.action_space, self.pay = space or spaces.Discrete(2), pay or (lambda action, cue: float(action == (cue > 0)))
+        self.shift, self.scale = shift, scale
+
+    def look(self):
+        self.cue = self.np_random.uniform(-1, 1)
+        return np.array([self.shift + self.scale * self.cue])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.left = 10
+        return self.look(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        reward, self.left = self.pay(action, self.cue), self.left - 1
+        return self.look(), reward, self.left == 0, False, {}
+
+
+class Picker(gymnasium.Env):
+    """Picks three of five items that are worth 1 to 5. Only the mask forbids repeats."""
+
+    action_space = spaces.Discrete(5)
+
+    def __init__(self, source, table):
+        self.source, self.name = source, "action_mask" if source == "observation" else "free"
+        picked = spaces.MultiDiscrete([4]) if table else spaces.Box(0, 3, (1,), np.int64)
+        self.observation_space = spaces.Dict({self.name: spaces.MultiBinary(5), "picked": picked})
+        if source == "method":
+            self.action_masks = lambda: self.free.astype(bool)
+
+    def look(self):
+        observation = {self.name: self.free.copy(), "picked": np.array([5 - self.free.sum()])}
+        return observation, {"action_mask": self.free} if self.source == "info" and not self.free.all() else {}
+
+    def reset(self, *, seed=None, options=None):
+        self.free = np.ones(5, np.int8)
+        return self.look()
+
+    def step(self, action):
+        assert self.free[action]
+        self.free[action] = 0
+        observation, info = self.look()
+        return observation, action + 1.0, self.free.sum() == 2, False, info
+
+
+class Spot(gymnasium.Env):
+    """Pays 1 for naming the half of an image that has a red spot. A green one distracts, and in a Dict a flag overrules it."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, layout="last"):
+        self.layout = layout
+        self.observation_space = spaces.Box(0, 255, (3, 10, 10) if layout == "first" else (10, 10, 3), np.uint8)
+        if layout == "dict":
+            self.observation_space = spaces.Dict(
+                flag=spaces.Discrete(2), image=spaces.MultiBinary((10, 10, 3)), task=spaces.Text(9)
+            )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        image, (y, x, v, u) = np.zeros((10, 10, 3), np.uint8), self.np_random.integers(10, size=4)
+        image[y, x, 0] = image[v, u, 1] = 255
+        flag = self.layout == "dict" and int(self.np_random.integers(2))
+        self.answer = flag or x >= 5
+        self.view = {
+            "last": image,
+            "first": image.transpose(2, 0, 1),
+            "dict": {"flag": flag, "image": image > 0, "task": "find"},
+        }[self.layout]
+        return self.view, {}
+
+    def step(self, action):
+        return self.view, float(action == self.answer), True, False, {}
+
+
+class Licensed(Cued):
+    """Holds the only licence, and starts a server. It also prints from below Python, and reads standard input."""
+
+    def __init__(self, fault=None):
+        super().__init__()
+        open("licence", "x").close()
+        self.fault, self.server = fault, subprocess.Popen(["sleep", "600"])
+        with open("servers", "a") as servers:
+            print(self.server.pid, file=servers)
+        os.write(1, b"licensed to you\n")
+        self.is_actor = "actor" in sys.argv
+
+    def step(self, action):
+        if self.is_actor:
+            sys.stdin.read()
+            if self.fault == "raise":
+                raise ZeroDivisionError
+        return super().step(action)
+
+    def close(self):
+        os.remove("licence")
+        if not (self.fault == "forget" and self.is_actor):
+            self.server.kill()
+            self.server.wait()
+
+
 gymnasium.register("Echo-v0", Echo, disable_env_checker=True)
+gymnasium.register("Licensed-v0", Licensed)

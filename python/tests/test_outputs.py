@@ -12,22 +12,12 @@ import subprocess
 import termios
 
 import fitgrad
+import imageio.v2
 import numpy as np
-import onnx
-import onnxruntime
 import pytest
-from oddities import Echo
+from oddities import Echo, Throttle, exported
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-
-
-def exported(run, observations):
-    subprocess.run(["fitgrad", "export", "--policy", run.out, "--out", "policy.onnx"], check=True)
-    onnx.checker.check_model("policy.onnx", full_check=True)
-    session = onnxruntime.InferenceSession("policy.onnx")
-    return dict(
-        zip([output.name for output in session.get_outputs()], session.run(None, {"observation": observations}), strict=True)
-    )
 
 
 @pytest.mark.parametrize(
@@ -57,6 +47,50 @@ def test_onnx_describes_the_gaussian_that_predict_samples(options):
     np.testing.assert_allclose(
         np.quantile(sampled, [0.2, 0.5, 0.8]), np.quantile(expected, [0.2, 0.5, 0.8]), atol=0.05 * expected.std() + 1e-5
     )
+
+
+def test_onnx_takes_the_labels_of_a_table_whatever_they_are():
+    run = fitgrad.train(Echo, steps=500)
+    assert exported(run, np.array([1, -1, 0]))["action"].tolist() == [1, -1, 0]
+
+
+def test_a_policy_that_needs_its_randomness_says_so_and_its_graph_samples():
+    run = fitgrad.train("FrozenLake-v1", utility="entropy", steps=20_000)
+    assert (
+        pickle.loads(pickle.dumps(run.policy)).must_be_sampled
+        and not fitgrad.train("FrozenLake-v1", steps=500).policy.must_be_sampled
+    )
+    with pytest.warns(UserWarning, match="randomness"):
+        run.policy.predict(0, deterministic=True)
+    found = exported(run, np.full(40_000, 9))
+    np.testing.assert_allclose(np.bincount(found["sample"], minlength=4) / 40_000, run.policy.probabilities(9), atol=0.015)
+
+    os.remove("policy.onnx")
+    run, zeros = fitgrad.train(Throttle, limit={"cost": 4}, steps=4000), np.zeros((40_000, 1), "f")
+    quantiles = [np.quantile(draws, [0.2, 0.5, 0.8]) for draws in (exported(run, zeros)["sample"], run.policy.predict(zeros)[0])]
+    np.testing.assert_allclose(*quantiles, atol=0.04)
+
+
+@pytest.mark.parametrize("name", ["run.gif", "run.mp4"])
+def test_a_video_shows_the_first_episode(name):
+    class Fading(Throttle):
+        metadata = {"render_modes": ["rgb_array"], "render_fps": 10}
+
+        def __init__(self, render_mode=None):
+            self.render_mode, self.shades = render_mode, iter([0, 200])
+
+        def render(self):
+            return np.full((32, 48, 3), next(self.shades), np.uint8)
+
+    assert fitgrad.evaluate(Fading, video=name, episodes=3)["video"] == name
+    assert [frame[..., 0].mean() for frame in imageio.v2.get_reader(name)] == pytest.approx([0, 200], abs=4)
+    for env, video, words in [
+        (Fading, name, "exists"),
+        (Throttle, "b.gif", "renders"),
+        ("CartPole-v1", "b.gif", "gym:CartPole-v1"),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            fitgrad.evaluate(env, video=video)
 
 
 def test_tensorboard_reads_every_update():

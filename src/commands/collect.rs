@@ -8,7 +8,8 @@ use crate::terminal::Progress;
 use clap::Args;
 use fitgrad_actor::rollout::Rollouts;
 use fitgrad_common::episodes::Episodes;
-use fitgrad_common::work::Order;
+use fitgrad_common::signals::Attendance;
+use fitgrad_common::work::{Hosted, Order};
 use fitgrad_common::{Result, log, refuse};
 use serde::Deserialize;
 use std::path::PathBuf;
@@ -47,6 +48,7 @@ pub(super) fn batches<'a>(
     context: &'a Context,
 ) -> impl Iterator<Item = Result<Episodes>> + 'a {
     let (progress, mut done, mut count) = (Progress::new(true, 2.0), 0, 1);
+    let mut attendance = Attendance::default();
     std::iter::from_fn(move || {
         let (order, started) = (Order::new((1 << 62) + done, count.min(total - done) as u32, cut), Instant::now());
         done += u64::from(order.count);
@@ -54,7 +56,8 @@ pub(super) fn batches<'a>(
         (order.count > 0).then(|| {
             let episodes = context.check().and_then(|()| rollouts.run(order))?;
             count *= if episodes.step_count() < 50_000 && started.elapsed().as_millis() < 100 { 2 } else { 1 };
-            episodes.check(rollouts.spec()).map(|()| episodes)
+            episodes.check(rollouts.spec())?;
+            attendance.observe(&rollouts.spec().signals, &episodes, done == total).map(|()| episodes)
         })
     })
 }
@@ -65,9 +68,10 @@ impl Collect {
             refuse!("--out {} must end in .csv, .tsv or .parquet", self.out.display());
         }
         super::require_new(&self.out)?;
-        let given = self.policy.as_ref().map(|path| open_policy(path, &mut context)).transpose()?.map(|(policy, _)| policy);
+        let given = self.policy.as_ref().map(|path| open_policy(path, &mut context)).transpose()?.map(|stored| stored.policy);
         let signals = self.signals.into_iter().filter(|name| name != "reward").collect();
-        let (_, mut rollouts, policy) = self.env.rollouts(given, signals, self.seed.get(), &context)?;
+        let (_, mut rollouts, policy) =
+            self.env.rollouts(given, Hosted { signals, ..Hosted::default() }, self.seed.get(), &context)?;
         rollouts.follow(policy.clone(), false);
         let (cut, mut steps) = (self.time.objective()?.cut(rollouts.spec().time_limit), 0);
         let names: Vec<String> = rollouts.spec().signals.iter().map(|signal| signal.name.clone()).collect();

@@ -5,6 +5,7 @@ use super::solve::totals;
 use crate::context::Outcome;
 use crate::run::findings::{add_report, add_totals, give_or_take};
 use crate::run::picture::Picture;
+use crate::setup::stored;
 use crate::terminal::{number, table};
 use fitgrad_common::Result;
 use fitgrad_learner::assessment::Totals;
@@ -85,6 +86,6 @@ pub(super) fn conclude(run: &Run, stopped: &Result<Stop>) -> Result<Outcome> {
         result["error"] = error.to_string().into();
     }
     let picture = Picture::new(problem, training.occupancy(), run.last.as_ref());
-    rows.extend(run.folder.conclude(&training.policy(problem), &picture, &mut result)?);
+    rows.extend(run.folder.conclude(&stored(problem, training.policy(problem)), &picture, &mut result)?);
     Ok(Outcome { json: result, text: table(&rows) })
 }

@@ -99,8 +99,8 @@ impl Estimate {
             refuse!("--confidence {} must lie between 0 and 1, as in 0.95", self.confidence);
         }
         self.covariance.as_deref().map_or(Ok(()), super::require_new)?;
-        let (original, rows) = open_policy(&self.policy, &mut context)?;
-        if let Policy::Tabular(policy) = &original {
+        let original = open_policy(&self.policy, &mut context)?;
+        if let Policy::Tabular(policy) = &original.policy {
             self.goal.time.follow(policy);
         }
         let wanted = Reading {
@@ -109,7 +109,7 @@ impl Estimate {
             ..Reading::default()
         };
         let mut log = self.log.open(wanted, &mut context)?;
-        let policy = match_to_log(&original, &log)?;
+        let policy = match_to_log(&original.policy, &log)?;
         let (spec, episodes, probabilities) =
             (log.spec(policy.spaces()), log.episodes(&policy.spaces())?, std::mem::take(&mut log.probabilities));
         drop(log);
@@ -134,12 +134,12 @@ impl Estimate {
                 "what the log has not seen is taken to pay within the log's own range; --range reward=LOW:HIGH gives another"
             );
         }
-        let places = places_of_rows(&original, &rows, &policy);
+        let places = places_of_rows(&original, &policy);
         let Interval { estimate, std_error, lower, upper } = &mut found.gradient;
         for values in [estimate, std_error, lower, upper] {
             *values = places.iter().map(|place| place.map_or(0.0, |i| values[i])).collect();
         }
-        let names: Vec<[String; 2]> = rows.iter().map(|&row| parameter_name(&original, row)).collect();
+        let names: Vec<[String; 2]> = original.rows().into_iter().map(|row| parameter_name(&original.policy, row)).collect();
         if let (Some(path), Some(matrix)) = (&self.covariance, &found.covariance) {
             write_covariance(path, &names, |i, j| places[i].zip(places[j]).map_or(0.0, |at| matrix[at]))?;
         }

@@ -9,7 +9,8 @@ use crate::run::findings::add_report;
 use crate::setup::{open_policy, places_of_rows};
 use crate::terminal::{number, table};
 use clap::Args;
-use fitgrad_common::{Result, policy::Policy, work::Recipe};
+use fitgrad_common::work::{Hosted, Recipe};
+use fitgrad_common::{Result, policy::Policy};
 use fitgrad_learner::assessment::{Reading, Report, Seen, Tally};
 use fitgrad_learner::problem::Settings;
 use fitgrad_learner::tabular::{chain::Chain, exact};
@@ -29,6 +30,9 @@ pub(crate) struct Evaluate {
     /// Take the likeliest action
     #[arg(long)]
     greedy: bool,
+    /// Record the first episode of a Gymnasium environment that renders: .mp4 or .gif
+    #[arg(long, value_name = "FILE")]
+    video: Option<PathBuf>,
     #[command(flatten)]
     #[serde(flatten)]
     env: EnvOptions,
@@ -43,12 +47,16 @@ pub(crate) struct Evaluate {
 impl Evaluate {
     pub(crate) fn run(mut self, mut context: Context) -> Result<Outcome> {
         let given = self.policy.as_ref().map(|path| open_policy(path, &mut context)).transpose()?;
-        let (recipe, mut rollouts, policy) = self.env.rollouts(
-            given.as_ref().map(|given| given.0.clone()),
-            self.goal.signal_names(),
-            self.seed.get(),
-            &context,
-        )?;
+        if self.greedy && given.as_ref().is_some_and(|given| given.must_be_sampled) {
+            tracing::warn!(
+                "this policy's randomness is part of its answer; with --greedy it may break its limits, or lose its utility"
+            );
+        }
+        self.video.as_deref().map_or(Ok(()), super::require_new)?;
+        let video = self.video.as_ref().map_or(String::new(), |path| path.display().to_string());
+        let wanted = Hosted { signals: self.goal.signal_names(), video, ..Hosted::default() };
+        let (recipe, mut rollouts, policy) =
+            self.env.rollouts(given.as_ref().map(|given| given.policy.clone()), wanted, self.seed.get(), &context)?;
         if let Policy::Tabular(policy) = &policy {
             self.goal.time.follow(policy);
         }
@@ -62,9 +70,8 @@ impl Evaluate {
                 problem.goal.value(&chain.occupancy),
                 chain.policy_gradient(&problem.goal.tangent(&chain.occupancy, 0.0).shadow_reward),
             );
-            let in_order = |(original, rows): (Policy, Vec<usize>)| {
-                places_of_rows(&original, &rows, &policy).iter().map(|place| place.map_or(0.0, |i| gradient[i])).collect()
-            };
+            let in_order =
+                |original| places_of_rows(&original, &policy).iter().map(|place| place.map_or(0.0, |i| gradient[i])).collect();
             let (totals, listed) = totals(&problem, &chain.occupancy);
             result["exact"] =
                 json!({ "utility": utility, "gradient": given.map_or_else(|| gradient.clone(), in_order), "totals": totals });
@@ -82,6 +89,7 @@ impl Evaluate {
             tally.add(&problem, &batch, cut, &seen);
             steps += batch.step_count();
         }
+        rollouts.close()?;
         let acting = match policy {
             Policy::Tabular(table) if self.greedy => Policy::Tabular(table.greedy()),
             policy => policy,
@@ -92,6 +100,10 @@ impl Evaluate {
         let returns = report.totals.of(0);
         (result["mean_return"], result["std_error"], result["steps"]) =
             (json!(returns.mean()), json!(returns.std_error()), json!(steps));
+        if let Some(video) = self.video.map(|path| path.display().to_string()) {
+            result["video"] = video.clone().into();
+            rows.push(["video".into(), video]);
+        }
         Ok(Outcome { json: result, text: table(&rows) })
     }
 }

@@ -77,6 +77,7 @@ pub(super) fn refuse_idle(options: &Train, problem: &Problem) -> Result<()> {
             Scope::Fitted | Scope::Large if !is_fitted => "--estimator fitted",
             Scope::OnPolicy if is_fitted => "--estimator variational or variance-reduced",
             Scope::Limits if problem.goal.limits.is_empty() => "a limit",
+            Scope::Images if problem.images().is_empty() => "observations with images",
             Scope::Logs if !has_log => "--data",
             _ => continue,
         };

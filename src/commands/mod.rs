@@ -36,10 +36,14 @@ pub(crate) enum Command {
     Collect(collect::Collect),
     /// Find the optimum of a known tabular model
     Solve(solve::Solve),
-    /// Write DIR/report.html
+    /// Write a run's report, or one page that compares several
     Report {
-        /// A run folder
-        dir: PathBuf,
+        /// Run folders
+        #[arg(required = true, value_name = "DIR")]
+        dir: Vec<PathBuf>,
+        /// The page to write [default: DIR/report.html, or for several comparison.html]
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
     },
     /// Write a policy as ONNX
     Export(export::Export),
@@ -59,10 +63,21 @@ impl Command {
             Self::Evaluate(options) => options.run(context),
             Self::Collect(options) => options.run(context),
             Self::Solve(options) => options.run(&context),
-            Self::Report { dir } => crate::report::write(&dir).map(|path| written("report", &path)),
+            Self::Report { dir, out } => report(&dir, out).map(|path| written("report", &path)),
             Self::Export(options) => options.run(context),
             Self::Credentials(options) => options.run(),
         }
+    }
+}
+
+fn report(folders: &[PathBuf], out: Option<PathBuf>) -> Result<PathBuf> {
+    // A config file's `out` is that of a run.
+    match (folders, out.filter(|out| !out.is_dir())) {
+        (_, Some(out)) if !["html", "htm"].contains(&fitgrad_common::files::extension(&out).as_str()) => {
+            fitgrad_common::refuse!("--out {} must end in .html", out.display())
+        }
+        ([folder], out) => crate::report::write(folder, out.as_deref()),
+        (_, out) => crate::report::compare(folders, &out.unwrap_or_else(|| "comparison.html".into())),
     }
 }
 

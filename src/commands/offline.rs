@@ -3,13 +3,14 @@
 use super::estimate::match_to_log;
 use super::idle::refuse_idle;
 use super::train::{Estimator, Shape, Train};
-use crate::context::{Context, Outcome};
+use crate::context::{Context, Outcome, Update};
 use crate::run::{
     folder::Folder,
     journal::{self, Journal, Seconds},
     picture::Picture,
     settings::Recorded,
 };
+use crate::setup::stored;
 use crate::terminal::{number, table};
 use fitgrad_common::{Result, fail, log::Reading, refuse, spaces::Spaces};
 use fitgrad_learner::offline;
@@ -45,11 +46,9 @@ pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Res
     folder.write("run.toml", &recorded.text)?;
     let clock = Clock { steps: episodes.step_count() as u64, episodes: episodes.lengths.len() as u64, updates: 1 };
     let seconds = started.elapsed().as_secs_f64();
-    Journal::open(&folder.path, 0)?.record(&journal::line(
-        clock,
-        Seconds { of_run: seconds, of_update: seconds },
-        &found.diagnostics,
-    ))?;
+    let record = &journal::line(clock, Seconds { of_run: seconds, of_update: seconds }, &found.diagnostics);
+    Journal::open(&folder.path, 0)?.record(record)?;
+    context.notify(&Update { clock, diagnostics: &found.diagnostics, record, spent: Some(1.0), status: "" });
     let interval = |(estimate, error): (f64, f64)| json!({ "estimate": estimate, "std_error": error, "lower": estimate - 1.96 * error, "upper": estimate + 1.96 * error });
     let readable = |(estimate, error): (f64, f64)| {
         format!(
@@ -73,7 +72,11 @@ pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Res
         ["written".into(), verdict.into()],
         ["its utility".into(), readable(found.utility)],
     ];
-    rows.extend(folder.conclude(&found.policy, &Picture::new(&problem, &found.occupancy, Some(&episodes)), &mut result)?);
+    rows.extend(folder.conclude(
+        &stored(&problem, found.policy),
+        &Picture::new(&problem, &found.occupancy, Some(&episodes)),
+        &mut result,
+    )?);
     if let Some(breach) = found.breach {
         fail!("{breach}");
     }

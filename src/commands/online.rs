@@ -3,7 +3,7 @@
 use super::conclusion::conclude;
 use super::idle::refuse_idle;
 use super::train::{Shape, Train};
-use crate::context::{Context, Outcome};
+use crate::context::{Context, Outcome, Update};
 use crate::run::{
     children::Children,
     folder::Folder,
@@ -15,6 +15,7 @@ use crate::run::{
 use crate::terminal::{Progress, brief, printable};
 use fitgrad_actor::rollout::Rollouts;
 use fitgrad_common::episodes::Episodes;
+use fitgrad_common::work::{Hosted, Recipe};
 use fitgrad_common::{Error, Result, log::Reading};
 use fitgrad_learner::cluster::{fleet::Fleet, metrics};
 use fitgrad_learner::problem::Problem;
@@ -42,8 +43,12 @@ pub(super) struct Run {
 pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Result<Outcome> {
     let started = Instant::now();
     Folder::check_free(&options)?;
-    let recipe = options.env.recipe(options.goal.signal_names(), shape.is_network(), &context)?;
-    let spec = Rollouts::new(&recipe, 0, context.host)?.spec().clone();
+    let recipe = options
+        .env
+        .recipe(Hosted { signals: options.goal.signal_names(), as_vectors: shape.is_network(), ..Hosted::default() }, &context)?;
+    // It is closed again before any actor opens its own.
+    let spec = Rollouts::new(&recipe, 0, &*context.host)?.spec().clone();
+    let is_hosted = matches!(recipe, Recipe::Hosted(_));
     let settings = options.settings(shape, &spec.spaces)?;
     let problem = options.goal.problem(spec.clone(), settings, &options.log, &context)?;
     if !options.out.as_ref().is_some_and(|out| options.resume && out.join("run.toml").exists()) {
@@ -69,9 +74,9 @@ pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Res
     let (mut fleet, door) = network.open(&options.running, &folder, problem.settings.seed, (recipe, spec))?;
     let mut run = Run { problem, training, folder, store, recorded, truth, started, resumed, last: None };
     let actors = options.running.actors.filter(|_| run.training.stop(&run.problem).is_none());
-    let mut children = Children::spawn(actors.map_or(0, |count| count.0 as u32), &door.path, &context)?;
+    let mut children = Children::spawn(actors.map_or(0, |count| count.0 as u32), &door.path, is_hosted, &context)?;
 
-    let stopped = match run.train(&mut fleet, &mut children, options.running.checkpoint_every.0, &context) {
+    let stopped = match run.train(&mut fleet, &mut children, options.running.checkpoint_every.0, &mut context) {
         Err(Error::Interrupted) => Ok(Stop::Interrupted),
         stopped => stopped,
     };
@@ -115,10 +120,16 @@ impl Run {
         self.store.save(checkpoint, &self.training)
     }
 
-    fn train(&mut self, fleet: &mut Fleet, children: &mut Children, checkpoint_every: f64, context: &Context) -> Result<Stop> {
+    fn train(
+        &mut self,
+        fleet: &mut Fleet,
+        children: &mut Children,
+        checkpoint_every: f64,
+        context: &mut Context,
+    ) -> Result<Stop> {
         let (budget, mut journal) =
             (self.problem.settings.budget, Journal::open(&self.folder.path, self.training.clock().updates)?);
-        let (progress, mut saved) = (Progress::new(budget.is_set(), 0.0), Instant::now());
+        let (progress, mut saved) = ((!context.shows_progress).then(|| Progress::new(budget.is_set(), 0.0)), Instant::now());
         if self.resumed.0 > 0 {
             self.publish(None);
         }
@@ -136,15 +147,25 @@ impl Run {
 
             let (exact, clock) = (self.publish(Some(took)), self.training.clock());
             let seconds = Seconds { of_run: self.seconds(), of_update: took.as_secs_f64() };
-            journal.record(&journal::line_of(&self.problem, &self.training, seconds, exact.as_ref()))?;
-            progress.show(budget.spent(clock.steps, clock.episodes).unwrap_or(0.0), || self.status());
+            let record = &journal::line_of(&self.problem, &self.training, seconds, exact.as_ref());
+            journal.record(record)?;
+            let spent = budget.spent(clock.steps, clock.episodes);
+            progress.iter().for_each(|progress| progress.show(spent.unwrap_or(0.0), || self.status()));
+            let is_asked_to_stop = !context.observers.is_empty()
+                && context.notify(&Update {
+                    clock,
+                    diagnostics: self.training.diagnostics(),
+                    record,
+                    spent,
+                    status: &self.status(),
+                });
             if saved.elapsed().as_secs_f64() >= checkpoint_every {
                 journal.sync()?;
                 self.save()?;
                 saved = Instant::now();
             }
             self.problem.goal.check()?;
-            if (context.interrupted)() {
+            if is_asked_to_stop || (context.interrupted)() {
                 return Ok(self.training.stop(&self.problem).unwrap_or(Stop::Interrupted));
             }
         }

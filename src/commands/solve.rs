@@ -2,6 +2,7 @@
 
 use crate::config::options::{EnvOptions, GoalOptions, LogOptions};
 use crate::context::{Context, Outcome};
+use crate::setup::stored;
 use crate::terminal::{number, table};
 use clap::Args;
 use fitgrad_common::{Result, fail, policy::Policy, refuse, work::Recipe};
@@ -36,7 +37,7 @@ pub(crate) fn totals(problem: &Problem, occupancy: &[f64]) -> (Value, String) {
 
 impl Solve {
     pub(crate) fn run(self, context: &Context) -> Result<Outcome> {
-        let Recipe::Model(model) = self.env.recipe(Vec::new(), false, context)? else {
+        let Recipe::Model(model) = self.env.recipe(Default::default(), context)? else {
             refuse!(
                 "`solve` needs a known table: a model file, FrozenLake, CliffWalking or Taxi; for this environment use `train`"
             );
@@ -49,7 +50,7 @@ impl Solve {
             let (least, most) = (number(solution.optimum), number(solution.optimum + solution.gap));
             fail!("the search ran out of effort before it converged; the optimum is between {least} and {most}");
         }
-        self.out.iter().try_for_each(|path| Policy::Tabular(solution.policy.clone()).save_as(path))?;
+        self.out.iter().try_for_each(|path| stored(&problem, Policy::Tabular(solution.policy.clone())).save(path))?;
         let (totals, listed) = totals(&problem, &Chain::new(&process, solution.policy).occupancy);
         let mut rows = vec![
             ["optimum".into(), format!("{:.8}", solution.optimum)],

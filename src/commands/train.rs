@@ -143,6 +143,7 @@ pub(crate) struct Running {
 }
 
 /// What `--policy` asks for.
+#[expect(clippy::large_enum_variant, reason = "a run has one")]
 pub(super) enum Shape {
     Usual,
     Table,
@@ -189,7 +190,7 @@ impl Train {
                     .or_refuse(format_args!("--policy {text} needs widths, as in mlp:64,64"))?,
             ),
             Some(text) if context.policy.is_some() || Path::new(text).exists() || text.contains(['.', '/']) => {
-                Shape::Start(open_policy(text.as_ref(), context)?.0)
+                Shape::Start(open_policy(text.as_ref(), context)?.policy)
             }
             Some(text) => return Err(unknown("policy", text, &["tabular", "linear", "mlp"])),
         })

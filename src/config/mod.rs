@@ -53,6 +53,11 @@ impl Config {
         Ok(Self::command().try_get_matches_from(arguments).and_then(|matches| Self::from_arg_matches(&matches)))
     }
 
+    /// The names of the options of `command`.
+    pub fn names(command: &str) -> Result<Vec<String>> {
+        Ok(Schema::of(command)?.0.get_arguments().map(|option| option.get_id().to_string()).collect())
+    }
+
     /// The `command` with these `options`, which have the names of its flags. A list repeats an option, and a map gives pairs.
     pub fn from_options(command: &str, options: Options) -> Result<Self> {
         let schema = Schema::of(command)?;
@@ -211,6 +216,9 @@ fn conform(option: &Arg, value: &Value) -> Result<Option<Value>> {
         (ArgAction::SetTrue, Value::Bool(_)) => return Ok(Some(value.clone())),
         (_, Value::Null | Value::Bool(false)) => Vec::new(),
         (ArgAction::SetTrue, _) => refuse!("{name} is true or false, not {value}"),
+        (ArgAction::Set, Value::Array(items)) if !items.iter().all(Value::is_object) => {
+            refuse!("{name} takes one value, not {value}")
+        }
         (_, Value::Array(items)) => items.iter().map(item).collect::<Result<Vec<_>>>()?.concat(),
         _ => item(value)?,
     };

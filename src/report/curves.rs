@@ -3,17 +3,21 @@
 use crate::plot::Chart;
 use serde_json::Value;
 
-type Line = (String, Vec<(f64, f64)>);
+pub(super) type Line = (String, Vec<(f64, f64)>);
 
 /// The line through the number at this `path` of keys in each record.
-fn line(records: &[Value], name: &str, path: &[&str]) -> Line {
+pub(super) fn line(records: &[Value], name: &str, path: &[&str]) -> Line {
     let point = |record: &Value| Some((record["steps"].as_f64()?, path.iter().fold(record, |value, key| &value[key]).as_f64()?));
     (name.to_owned(), records.iter().filter_map(point).collect())
 }
 
 fn chart(title: &str, logarithmic: bool, lines: Vec<Line>, band: Vec<(f64, f64, f64)>) -> String {
     let is_empty = lines.iter().all(|line| line.1.is_empty());
-    if is_empty { String::new() } else { Chart { title, across: "steps", logarithmic: (true, logarithmic), lines, band }.svg() }
+    if is_empty {
+        String::new()
+    } else {
+        Chart { title, across: "steps", logarithmic: (true, logarithmic), lines, bands: vec![band] }.svg()
+    }
 }
 
 /// Each signal's total in an episode, and the discounted total of those that are limited so, with their limits.

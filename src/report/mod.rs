@@ -1,7 +1,10 @@
 //! `report.html`: one page with no scripts and nothing to fetch.
 
+mod comparison;
 mod curves;
 mod policy;
+
+pub(crate) use comparison::compare;
 
 use crate::plot::escape;
 use crate::run::journal;
@@ -17,14 +20,42 @@ const STYLE: &str = "body{font:15px/1.45 sans-serif;color:#222;max-width:1080px;
     table{border-collapse:collapse}td,th{text-align:left;padding:3px 20px 3px 0;border-bottom:1px solid #e6e6e6;overflow-wrap:anywhere}";
 
 /// An HTML table. Every cell is text.
-fn table<const N: usize>(header: Option<[&str; N]>, rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let head = header.map_or(String::new(), |names| format!("<tr>{}", names.map(|name| format!("<th>{name}")).concat()));
+fn table<R: IntoIterator<Item = String>>(header: &[&str], rows: impl IntoIterator<Item = R>) -> String {
+    let head: String = header.iter().map(|name| format!("<th>{}", escape(name))).collect();
+    let row = |row: R| format!("<tr>{}", row.into_iter().map(|cell| format!("<td>{}", escape(&cell))).collect::<String>());
     format!(
-        "<table>{head}{}</table>",
-        rows.into_iter()
-            .map(|row| format!("<tr>{}", row.map(|cell| format!("<td>{}", escape(&cell))).concat()))
-            .collect::<String>()
+        "<table>{}{}</table>",
+        if head.is_empty() { head } else { format!("<tr>{head}") },
+        rows.into_iter().map(row).collect::<String>()
     )
+}
+
+fn opening(title: &str) -> String {
+    format!(
+        "<!doctype html><html lang=en><meta charset=utf-8><meta name=viewport content='width=device-width'>\
+         <meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src 'unsafe-inline'\">\
+         <title>{0}</title><style>{STYLE}</style><h1>{0}</h1>",
+        escape(title)
+    )
+}
+
+fn save(page: &str, path: &Path) -> Result<PathBuf> {
+    atomic(path, |file| file.write_all(page.as_bytes())).or_fail(path.display()).map(|()| path.to_owned())
+}
+
+fn settings_of(folder: &Path) -> Result<toml::Table> {
+    let text = fs::read_to_string(folder.join("run.toml"))
+        .or_refuse(format_args!("{} is not a run folder: run.toml", folder.display()))?;
+    text.parse().or_refuse(folder.join("run.toml").display())
+}
+
+fn setting(value: &toml::Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
+}
+
+/// A file of the run in `folder`, or nothing while the run has yet to write it.
+fn read<T: Default + serde::de::DeserializeOwned>(folder: &Path, name: &str) -> T {
+    serde_json::from_slice(&fs::read(folder.join(name)).unwrap_or_default()).unwrap_or_default()
 }
 
 fn summary(result: &Value) -> String {
@@ -61,34 +92,21 @@ fn summary(result: &Value) -> String {
         let name = format!("{kind} {}={}", limit["signal"].as_str()?, limit["limit"]);
         Some([name, format!("{verdict}: {}, and at most {}", shown(&limit["estimate"])?, shown(&limit["upper"])?)])
     });
-    table(None, rows.chain(totals).chain(limits))
+    table(&[], rows.chain(totals).chain(limits))
 }
 
-/// Writes the report of the run in `folder`, which may still be going.
-pub(crate) fn write(folder: &Path) -> Result<PathBuf> {
-    let settings = fs::read_to_string(folder.join("run.toml"))
-        .or_refuse(format_args!("{} is not a run folder: run.toml", folder.display()))?;
-    let settings: toml::Table = settings.parse().or_refuse(folder.join("run.toml").display())?;
-    let read = |name: &str| fs::read(folder.join(name)).unwrap_or_default();
+/// Writes the report of the run in `folder`, which may still be going, to `path` or into the folder.
+pub(crate) fn write(folder: &Path, path: Option<&Path>) -> Result<PathBuf> {
+    let settings = settings_of(folder)?;
     let source = settings.get("env").or(settings.get("data")).and_then(toml::Value::as_str).unwrap_or_default();
-    let title = escape(&format!("fitgrad: {}", source.rsplit('/').next().unwrap_or_default()));
-    let mut page = format!(
-        "<!doctype html><html lang=en><meta charset=utf-8><meta name=viewport content='width=device-width'>\
-         <meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src 'unsafe-inline'\">\
-         <title>{title}</title><style>{STYLE}</style><h1>{title}</h1>"
-    );
-    page += &summary(&serde_json::from_slice(&read("result.json")).unwrap_or_default());
+    let mut page = opening(&format!("fitgrad: {}", source.rsplit('/').next().unwrap_or_default()));
+    page += &summary(&read(folder, "result.json"));
     page += &format!("<h2>Learning</h2>{}", curves::charts(&journal::read(folder)));
     if folder.join("policy.safetensors").exists() {
-        let picture = serde_json::from_slice(&read("occupancy.json")).unwrap_or_default();
-        page += &format!("<h2>Policy and occupancy</h2>{}", policy::show(&Policy::load(folder)?, &picture));
+        page +=
+            &format!("<h2>Policy and occupancy</h2>{}", policy::show(&Policy::load(folder)?, &read(folder, "occupancy.json")));
     }
     let used = settings.iter().filter(|(_, value)| !value.is_table() && value.as_array().is_none_or(|items| !items.is_empty()));
-    page += &format!(
-        "<h2>Settings</h2>{}\n",
-        table(None, used.map(|(key, value)| [key.clone(), value.as_str().map_or_else(|| value.to_string(), String::from)]))
-    );
-    let path = folder.join("report.html");
-    atomic(&path, |file| file.write_all(page.as_bytes())).or_fail(path.display())?;
-    Ok(path)
+    page += &format!("<h2>Settings</h2>{}\n", table(&[], used.map(|(key, value)| [key.clone(), setting(value)])));
+    save(&page, path.unwrap_or(&folder.join("report.html")))
 }

@@ -4,6 +4,7 @@ use super::table;
 use crate::plot::{heat_map, on_grid};
 use crate::run::picture::{Picture, SIDE};
 use crate::terminal::number;
+use fitgrad_common::observations::Observations;
 use fitgrad_common::policy::{Network, Policy, Tabular, network::Pass, tabular::likeliest};
 use fitgrad_common::spaces::{Actions, positions};
 use fitgrad_numerics::vector::extent;
@@ -55,18 +56,14 @@ fn of_table(policy: &Tabular, picture: &Picture) -> String {
         [states[state].clone(), format!("{:.2}%", 100.0 * share), actions.join(", ")]
     };
     page += &format!("<p>The {} most visited of {} states:</p>", listed.min(states.len()), states.len());
-    page + &table(Some(["state", "occupancy", "actions"]), order.iter().take(listed).map(row))
+    page + &table(&["state", "occupancy", "actions"], order.iter().take(listed).map(row))
 }
 
 fn of_network(policy: &Network, picture: &Picture) -> String {
-    let widths: Vec<String> = [policy.spaces.inputs()]
-        .iter()
-        .chain(&policy.hidden)
-        .chain(&[policy.spaces.actions.count()])
-        .map(usize::to_string)
-        .collect();
+    let widths: Vec<String> =
+        [policy.inputs()].iter().chain(&policy.hidden).chain(&[policy.spaces.actions.count()]).map(usize::to_string).collect();
     let page = format!("<p>A network of widths {}, with {} parameters.</p>", widths.join(", "), policy.parameters.len());
-    let &[across, up] = &picture.ranges[..] else { return page };
+    let (&[across, up], []) = (&picture.ranges[..], &policy.images[..]) else { return page };
     let (mut pass, mut observation) = (Pass::new(policy), policy.scaling.shift.clone());
     let mut probabilities = vec![0.0; policy.spaces.actions.count()];
     let mut choices: Vec<Option<(f64, String)>> = (0..SIDE * SIDE)
@@ -74,9 +71,9 @@ fn of_network(policy: &Network, picture: &Picture) -> String {
             let point = [(across, cell % SIDE), (up, SIDE - 1 - cell / SIDE)]
                 .map(|((low, high), bin)| low + (high - low) * (bin as f64 + 0.5) / SIDE as f64);
             observation.iter_mut().zip(point).for_each(|(x, value)| *x = value);
-            let outputs = pass.forward(policy, &observation);
+            let outputs = pass.forward(policy, [(&Observations::Doubles(observation.clone()), 0)].into_iter());
             let Actions::Discrete(labels) = &policy.spaces.actions else { return Some((outputs[0].into(), String::new())) };
-            Network::probabilities(outputs, &[], &mut probabilities);
+            policy.chances(outputs, &[], &mut probabilities);
             let best = likeliest(&probabilities);
             Some(((best as f64 + 0.2).powi(2), labels[best].chars().take(2).collect()))
         })
@@ -87,7 +84,11 @@ fn of_network(policy: &Network, picture: &Picture) -> String {
     let axes =
         format!("Axis 0 across, {} to {}; axis 1 up, {} to {}.", number(across.0), number(across.1), number(up.0), number(up.1));
     let visits: Vec<_> = picture.shares.iter().map(|&share| Some((share, String::new()))).collect();
-    let title = if discrete { "Likeliest action" } else { "First action component; darker is higher" };
+    let title = match policy.spaces.actions {
+        Actions::Discrete(_) => "Likeliest action",
+        Actions::Box(_) => "First action component; darker is higher",
+        Actions::Factored { .. } => "Logit of the first option; darker is higher",
+    };
     page + &heat_map(title, "Any further axes are at their means.", SIDE, &choices)
         + &heat_map("Occupancy of the last episodes", &axes, SIDE, &visits)
 }

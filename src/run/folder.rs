@@ -4,7 +4,8 @@ use super::picture::Picture;
 use crate::commands::train::Train;
 use fitgrad_common::error::Context;
 use fitgrad_common::files::{PARTIAL, atomic};
-use fitgrad_common::{Result, policy::Policy, refuse};
+use fitgrad_common::policy::{Policy, Stored};
+use fitgrad_common::{Result, refuse};
 use serde_json::Value;
 use std::fs::{self, File, TryLockError};
 use std::io::{ErrorKind, Write};
@@ -78,17 +79,20 @@ impl Folder {
     }
 
     /// Writes the policy, the result and the report. Returns the rows that tell the user where they are.
-    pub(crate) fn conclude(&self, policy: &Policy, picture: &Picture, result: &mut Value) -> Result<[[String; 2]; 2]> {
+    pub(crate) fn conclude(&self, stored: &Stored, picture: &Picture, result: &mut Value) -> Result<[[String; 2]; 2]> {
         let mut shown = self.path.join("policy.safetensors");
-        policy.save(&shown)?;
-        if let Policy::Tabular(table) = policy {
+        // A finished run that is opened again keeps its file, whichever release wrote that.
+        if !Policy::load(&shown).is_ok_and(|there| there == stored.policy) {
+            stored.save(&shown)?;
+        }
+        if let Policy::Tabular(table) = &stored.policy {
             shown.set_extension("csv");
             table.write_csv(&shown)?;
         }
         result["out"] = self.path.display().to_string().into();
         self.write("occupancy.json", &serde_json::to_string(picture).or_fail("the occupancy")?)?;
         self.write("result.json", &format!("{result:#}\n"))?;
-        let report = crate::report::write(&self.path)?;
+        let report = crate::report::write(&self.path, None)?;
         Ok([["policy".into(), shown.display().to_string()], ["report".into(), report.display().to_string()]])
     }
 }

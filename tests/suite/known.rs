@@ -1,13 +1,14 @@
 //! Problems whose true values are known, trained within the test's own process.
 
-use fitgrad_actor::environments::{Simulator, View, no_host};
+use fitgrad_actor::environments::{Description, Environment, Seat, no_host};
 use fitgrad_actor::rollout::Rollouts;
 use fitgrad_common::Result;
+use fitgrad_common::actions::Slot;
 use fitgrad_common::model::{Builder, Model};
 use fitgrad_common::policy::Policy;
 use fitgrad_common::random::{Purpose, Random, stream};
 use fitgrad_common::signals::Signal;
-use fitgrad_common::spaces::{Actions, Axis, VectorSpaces};
+use fitgrad_common::spaces::Axis;
 use fitgrad_common::work::{Hosted, Order, Recipe};
 use fitgrad_learner::cells::Cells;
 use fitgrad_learner::objective::Objective;
@@ -110,34 +111,32 @@ impl Gamble {
 
 struct Gambling(Gamble, Random);
 
-fn host(hosted: &Hosted) -> Result<Box<dyn Simulator>> {
+fn host(hosted: &Hosted) -> Result<Box<dyn Environment>> {
     let [chance, loss, ending] = hosted.arguments.iter().map(|text| text.parse().unwrap()).collect::<Vec<f64>>()[..] else {
         return no_host(hosted);
     };
     Ok(Box::new(Gambling(Gamble { chance, loss, ending }, stream(0, Purpose::Episode, 0))))
 }
 
-impl Simulator for Gambling {
-    fn describe(&self) -> (VectorSpaces, Vec<Signal>, Option<u32>) {
-        let signals = vec![Signal::new("reward", None), Signal::new("cost", None)];
-        (VectorSpaces::new(vec![Axis::between(-1.0, 1.0)], Actions::numbered(0, 2)), signals, None)
+impl Environment for Gambling {
+    fn describe(&self) -> Description {
+        let mut described = Description::new(vec![Axis::between(-1.0, 1.0)], vec![Slot::whole(0.0, 1.0)]);
+        described.signals.push(Signal::new("cost", None));
+        described
     }
 
-    fn has_masks(&self) -> bool {
-        false
-    }
-
-    fn reset(&mut self, seed: u32, view: &mut View) -> Result<()> {
+    fn reset(&mut self, seat: &mut Seat, seed: u32) -> Result<()> {
         self.1 = stream(seed.into(), Purpose::Episode, 0);
-        *view = View { observation: vec![self.1.random_range(-1.0..1.0)], ..View::default() };
+        seat.observation.push(&[self.1.random_range(-1.0..1.0f64)]);
         Ok(())
     }
 
-    fn step(&mut self, action: &[f32], view: &mut View) -> Result<()> {
-        let Self(gamble, random) = self;
-        let cost = f64::from(action[0] == 0.0 && random.random_bool(gamble.chance));
-        view.signals = vec![f64::from(action[0] == 0.0) - cost * gamble.loss, cost];
-        (view.observation[0], view.terminated) = (random.random_range(-1.0..1.0), random.random_bool(gamble.ending));
+    fn step(&mut self, seats: &mut [Seat]) -> Result<()> {
+        let (Self(gamble, random), seat) = (self, &mut seats[0]);
+        let cost = f64::from(seat.action[0] == 0.0 && random.random_bool(gamble.chance));
+        seat.signals.extend([f64::from(seat.action[0] == 0.0) - cost * gamble.loss, cost]);
+        seat.observation.push(&[random.random_range(-1.0..1.0f64)]);
+        seat.terminated = random.random_bool(gamble.ending);
         Ok(())
     }
 }

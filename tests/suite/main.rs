@@ -15,5 +15,6 @@ mod reference;
 mod stored;
 mod support;
 mod theory;
+mod trainer;
 mod training;
 mod utilities;

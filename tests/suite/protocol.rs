@@ -21,7 +21,7 @@ fn checkpoint(training: &mut Training, problem: &Problem) -> Vec<u8> {
 /// Trains through reports that are lost, late, doubled or damaged, and actors and a learner that restart.
 /// `trouble` is the chance of each of these.
 fn simulate(world: &World, trouble: f64, random: &mut Random) -> Policy {
-    let (problem, mut worker) = (&world.problem, Worker::new(no_host));
+    let (problem, mut worker) = (&world.problem, Worker::new(std::sync::Arc::new(no_host)));
     worker.obey(Command::Setup(0, Box::new((world.recipe.clone(), problem.spec.clone()))));
     let (mut saved, mut now, mut next_actor) = (checkpoint(&mut Training::new(problem).unwrap(), problem), 0, 0);
     'life: loop {

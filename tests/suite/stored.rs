@@ -158,7 +158,7 @@ fn any_network_is_read_as_it_was_written() {
         }));
         let activation = if random.random() { Activation::Tanh } else { Activation::NormalisedRelu };
         let gaussian = if random.random() { Gaussian::Clipped } else { Gaussian::Squashed };
-        let mut network = Network::of_kind(spaces, &[5, 17][..random.random_range(0..3)], activation, gaussian, seed);
+        let mut network = Network::of_kind(spaces, Vec::new(), &[5, 17][..random.random_range(0..3)], activation, gaussian, seed);
         network.parameters.iter_mut().for_each(|x| *x = random.random());
         network.scaling.shift[0] = if random.random() { 0.5 } else { 1e9 + 0.1 };
         let policy = Policy::Network(network);

@@ -1,13 +1,14 @@
-//! The built-in environments, and the traits for those that run elsewhere.
+//! The built-in environments, and the trait for all others.
 
 pub mod control;
 mod grids;
+mod interface;
+
+pub use interface::{Description, Environment, Seat};
 
 use fitgrad_common::error::unknown;
 use fitgrad_common::files::extension;
 use fitgrad_common::model::Model;
-use fitgrad_common::signals::Signal;
-use fitgrad_common::spaces::VectorSpaces;
 use fitgrad_common::work::{Hosted, Recipe};
 use fitgrad_common::{Result, refuse};
 use std::{path::Path, sync::Arc};
@@ -41,38 +42,11 @@ pub fn recipe(name: &str) -> Result<Recipe> {
     Ok(Recipe::Model(Arc::new(model?)))
 }
 
-/// What a simulator shows after a reset or a step.
-#[derive(Default)]
-pub struct View {
-    /// The observation, flattened.
-    pub observation: Vec<f64>,
-    /// The signals of the step.
-    pub signals: Vec<f64>,
-    /// Whether each action is allowed. Empty if all are.
-    pub mask: Vec<bool>,
-    /// Whether the episode terminated.
-    pub terminated: bool,
-    /// Whether the episode was cut short.
-    pub truncated: bool,
-}
-
-/// An environment that runs one episode at a time, outside Rust.
-pub trait Simulator {
-    /// Its spaces, its signals and its time limit.
-    fn describe(&self) -> (VectorSpaces, Vec<Signal>, Option<u32>);
-    /// Whether it gives action masks.
-    fn has_masks(&self) -> bool;
-    /// Starts an episode that depends on `seed` alone.
-    fn reset(&mut self, seed: u32, view: &mut View) -> Result<()>;
-    /// Takes a discrete action's position, or a continuous action within its bounds.
-    fn step(&mut self, action: &[f32], view: &mut View) -> Result<()>;
-}
-
-/// Makes the simulators behind `gym:` names.
-pub type Host = fn(&Hosted) -> Result<Box<dyn Simulator>>;
+/// Makes the environments that are not built in. Each actor calls it for a copy of its own.
+pub type Host = Arc<dyn Fn(&Hosted) -> Result<Box<dyn Environment>> + Send + Sync>;
 
 /// The [`Host`] of a program without Python.
-pub fn no_host(hosted: &Hosted) -> Result<Box<dyn Simulator>> {
+pub fn no_host(hosted: &Hosted) -> Result<Box<dyn Environment>> {
     refuse!(
         "`gym:{}` needs the Python package: run `pip install .` in the checkout, and use the `fitgrad` that it installs",
         hosted.id

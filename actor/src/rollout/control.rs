@@ -15,7 +15,6 @@ struct Lane {
     random: Random,
     noise: Noise,
     state: State,
-    observations: Vec<f32>,
     steps: VectorSteps,
 }
 
@@ -24,30 +23,32 @@ pub(super) fn run(task: Task, policy: &Network, greedy: bool, seed: u64, order: 
     let start = |episode: usize, room: usize| {
         let mut random = stream(seed, Purpose::Episode, order.first + episode as u64);
         let mut observations = Vec::with_capacity((room + 1) * axes);
+        let state = task.reset(&mut random);
+        task.observe(&state, &mut observations);
         let steps = VectorSteps {
+            observations: Observations::Singles(observations),
             actions: Vec::with_capacity(room),
             signals: Vec::with_capacity(room),
             log_probabilities: Vec::with_capacity(room),
             ..VectorSteps::default()
         };
-        let state = task.reset(&mut random);
-        task.observe(&state, &mut observations);
-        Lane { episode, random, noise: Noise::default(), state, observations, steps }
+        Lane { episode, random, noise: Noise::default(), state, steps }
     };
     let mut lanes: Vec<Lane> = (0..count.min(LANES)).map(|episode| start(episode, order.cut as usize)).collect();
-    let (mut pass, mut observations, mut scratch) = (Pass::new(policy), Vec::new(), vec![0.0; policy.spaces.actions.count()]);
+    let (mut pass, mut scratch) = (Pass::new(policy), vec![0.0; policy.spaces.actions.options()]);
     let (mut finished, mut started, width) = (vec![VectorSteps::default(); count], lanes.len(), pass.width());
     while !lanes.is_empty() {
-        observations.clear();
-        lanes.iter().for_each(|lane| observations.extend(lane.observations[lane.observations.len() - axes..].iter().copied()));
-        let mut outputs = pass.forward(policy, &observations).chunks_exact(width);
+        let newest = lanes.iter().map(|lane| (&lane.steps.observations, lane.steps.actions.len()));
+        let mut outputs = pass.forward(policy, newest).chunks_exact(width);
         lanes.retain_mut(|lane| {
             let (outputs, mut action) = (outputs.next().unwrap_or_default(), [0.0]);
             let log_probability = lane.noise.draw(order.hold, &mut lane.random, |random| {
                 policy.act(outputs, &[], (!greedy).then_some(random), &mut scratch, &mut action)
             });
             let (reward, terminated) = task.step(&mut lane.state, action[0]);
-            task.observe(&lane.state, &mut lane.observations);
+            if let Observations::Singles(observations) = &mut lane.steps.observations {
+                task.observe(&lane.state, observations);
+            }
             lane.steps.actions.push(action[0]);
             lane.steps.signals.push(reward);
             lane.steps.log_probabilities.push(log_probability);
@@ -56,7 +57,6 @@ pub(super) fn run(task: Task, policy: &Network, greedy: bool, seed: u64, order: 
             }
             let length = lane.steps.actions.len();
             lane.steps.terminated.push(terminated);
-            lane.steps.observations = Observations::Singles(std::mem::take(&mut lane.observations));
             finished[lane.episode] = std::mem::take(&mut lane.steps);
             started += 1;
             if started <= count {

@@ -1,151 +1,206 @@
-//! Rollouts of a simulator that runs outside Rust, one episode at a time.
+//! Rollouts of an [`Environment`], with an episode in each of its seats.
 
 use super::noise::Noise;
-use crate::environments::{Simulator, View};
+use crate::environments::{Environment, Seat};
+use fitgrad_common::actions::{Slot, realise};
 use fitgrad_common::episodes::{DONE, Dictionary, Episodes, Steps, TableSteps, VectorSteps};
-use fitgrad_common::observations::{Element, Observations};
-use fitgrad_common::policy::{Network, Policy, Tabular, network::Pass, tabular::likeliest};
+use fitgrad_common::observations::Observations;
+use fitgrad_common::policy::{Policy, network::Pass, tabular::likeliest};
 use fitgrad_common::random::{Purpose, Random, choose, stream};
-use fitgrad_common::spaces::{Axis, Spaces, Spec};
+use fitgrad_common::spaces::{Axis, Spaces, Spec, Table, VectorSpaces};
 use fitgrad_common::work::Order;
-use fitgrad_common::{Result, fail, with_numbers};
+use fitgrad_common::{Result, fail, refuse};
 use rand::Rng;
+use std::ops::Range;
 
 pub(super) struct Driver {
-    simulator: Box<dyn Simulator>,
-    axes: Vec<Axis>,
-    element: Element,
-    actions: usize,
-    view: View,
+    environment: Box<dyn Environment>,
+    is_closed: bool,
+    spaces: VectorSpaces,
+    slots: Vec<Slot>,
+    mask_axes: Option<Range<usize>>,
+    signals: usize,
+    /// Those in use come first.
+    seats: Vec<Seat>,
+}
+
+/// The episode in a seat.
+struct Lane {
+    episode: usize,
+    random: Random,
+    noise: Noise,
+    steps: VectorSteps,
 }
 
 impl Driver {
-    pub(super) fn new(simulator: Box<dyn Simulator>, as_vectors: bool) -> Result<(Spec, Self)> {
-        let (vectors, signals, time_limit) = simulator.describe();
-        let (axes, actions) = (vectors.axes.clone(), vectors.actions.count());
-        let element = vectors.element();
-        let spaces = match vectors.table().filter(|_| !as_vectors) {
+    pub(super) fn new(environment: Box<dyn Environment>, as_vectors: bool) -> Result<(Spec, Self)> {
+        let described = environment.describe();
+        let slots = described.action.slots.clone();
+        let spaces = VectorSpaces::of_form(described.axes, described.parts, described.action);
+        let seat = |number| Seat { number, observation: Observations::new(spaces.element()), ..Seat::default() };
+        let (seats, signals) = ((0..environment.seats()).map(seat).collect(), described.signals.len());
+        // From here on, an error closes it.
+        let driver = Self { environment, is_closed: false, mask_axes: spaces.mask_axes(), spaces, slots, signals, seats };
+        if driver.seats.is_empty() || described.signals.first().is_none_or(|signal| signal.name != "reward") {
+            refuse!("an environment needs a seat, and `reward` as its first signal");
+        }
+        let spaces = match driver.spaces.table().filter(|table| !as_vectors && !table.pairs.is_empty()) {
             Some(table) => Spaces::Table(table.into()),
-            None => vectors.check().map(|()| Spaces::Vector(vectors))?,
+            None => driver.spaces.check().map(|()| Spaces::Vector(driver.spaces.clone()))?,
         };
-        Ok((Spec { spaces, signals, time_limit }, Self { simulator, axes, element, actions, view: View::default() }))
+        Ok((Spec { spaces, signals: described.signals, time_limit: described.time_limit }, driver))
+    }
+
+    pub(super) fn close(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.is_closed, true) { Ok(()) } else { self.environment.close() }
     }
 
     pub(super) fn run(&mut self, policy: &Policy, greedy: bool, seed: u64, order: Order) -> Result<Episodes> {
-        let streams = (order.first..).take(order.count as usize).map(|episode| stream(seed, Purpose::Episode, episode));
-        match policy {
-            Policy::Tabular(policy) => self.tabular(policy, greedy, streams, order.cut),
-            Policy::Network(policy) => self.vector(policy, greedy, streams, order),
+        let count = order.count as usize;
+        let mut lanes = (0..count.min(self.seats.len())).map(|i| self.start(i, i, seed, order)).collect::<Result<Vec<_>>>()?;
+        let (mut finished, mut started) = (vec![VectorSteps::default(); count], lanes.len());
+        let mut pass = if let Policy::Network(network) = policy { Some(Pass::new(network)) } else { None };
+        let (mut chances, mut action) = (vec![0.0; self.spaces.actions.options()], vec![0.0; self.slots.len()]);
+        while !lanes.is_empty() {
+            let mut outputs = [].chunks_exact(1);
+            if let (Policy::Network(network), Some(pass)) = (policy, &mut pass) {
+                let width = pass.width();
+                outputs = pass
+                    .forward(network, self.seats[..lanes.len()].iter().map(|seat| (&seat.observation, 0)))
+                    .chunks_exact(width);
+            }
+            for (lane, seat) in lanes.iter_mut().zip(&mut self.seats) {
+                let (step, outputs) = (lane.steps.log_probabilities.len(), outputs.next().unwrap_or(&[0.0]));
+                let log_probability = match policy {
+                    Policy::Network(network) => lane.noise.draw(order.hold, &mut lane.random, |random| {
+                        network.act(outputs, &seat.mask, (!greedy).then_some(random), &mut chances, &mut action)
+                    }),
+                    Policy::Tabular(table) => {
+                        table.chances(state(&self.spaces.axes, &seat.observation, 0)?, step, &seat.mask, &mut chances);
+                        action[0] = if greedy { likeliest(&chances) } else { choose(&chances, &mut lane.random) } as f32;
+                        0.0
+                    }
+                };
+                if action.iter().chain(&outputs[..1]).any(|x| !x.is_finite()) {
+                    fail!("an observation is not finite, at step {step} of its episode");
+                }
+                lane.steps.log_probabilities.push(log_probability);
+                lane.steps.actions.extend(&action);
+                vacate(seat);
+                realise(&self.slots, &action, &mut seat.action);
+            }
+            self.environment.step(&mut self.seats[..lanes.len()])?;
+            for i in (0..lanes.len()).rev() {
+                self.record(i, &mut lanes[i].steps)?;
+                let (seat, lane) = (&self.seats[i], &mut lanes[i]);
+                if seat.terminated || seat.truncated || lane.steps.log_probabilities.len() >= order.cut as usize {
+                    lane.steps.terminated.push(seat.terminated);
+                    finished[lane.episode] = std::mem::take(&mut lane.steps);
+                    if started < count {
+                        lanes[i] = self.start(i, started, seed, order)?;
+                        started += 1;
+                    } else {
+                        lanes.swap_remove(i);
+                        self.seats.swap(i, lanes.len());
+                    }
+                }
+            }
         }
+        let lengths = finished.iter().map(|steps| steps.log_probabilities.len() as u32).collect();
+        let steps = match policy {
+            Policy::Tabular(policy) => Steps::Table(self.tabulate(&policy.table, &finished, order.first == 0)?),
+            Policy::Network(_) if count == 1 => Steps::Vector(finished.remove(0)),
+            Policy::Network(_) => Steps::Vector(VectorSteps::join(&finished.iter().collect::<Vec<_>>())),
+        };
+        Ok(Episodes { lengths, steps })
     }
 
-    /// Resets the simulator, or steps it if there is an action, and checks what it shows.
-    fn advance(&mut self, action: Option<&[f32]>, random: &mut Random) -> Result<()> {
-        match action {
-            Some(action) => self.simulator.step(action, &mut self.view)?,
-            None => self.simulator.reset(random.next_u32() >> 1, &mut self.view)?,
+    /// Starts this `episode` of `order` in the seat at `place`.
+    fn start(&mut self, place: usize, episode: usize, seed: u64, order: Order) -> Result<Lane> {
+        let (mut random, mut steps) = (stream(seed, Purpose::Episode, order.first + episode as u64), VectorSteps::default());
+        vacate(&mut self.seats[place]);
+        self.environment.reset(&mut self.seats[place], random.next_u32() >> 1)?;
+        self.record(place, &mut steps)?;
+        Ok(Lane { episode, random, noise: Noise::default(), steps })
+    }
+
+    /// Checks what the seat at `place` shows, and adds it to the `steps` of its episode.
+    fn record(&mut self, place: usize, steps: &mut VectorSteps) -> Result<()> {
+        let (seat, VectorSpaces { axes, actions, .. }) = (&mut self.seats[place], &self.spaces);
+        let (step, options) = (steps.log_probabilities.len(), actions.options());
+        if seat.observation.len() != axes.len() {
+            fail!("an observation has {} numbers, and its space has {}", seat.observation.len(), axes.len());
         }
-        let View { observation, mask, .. } = &self.view;
-        if observation.len() != self.axes.len() {
-            fail!("an observation has {} numbers, and its space has {}", observation.len(), self.axes.len());
+        if step > 0 && seat.signals.len() != self.signals {
+            fail!("a step has {} rewards and signals, and {} were declared", seat.signals.len(), self.signals);
         }
-        if !mask.is_empty() && mask.len() != self.actions {
-            fail!("`action_mask` has {} entries for {} actions", mask.len(), self.actions);
+        if ![0, options].contains(&seat.mask.len()) {
+            fail!("the action mask has {} entries for {options} options", seat.mask.len());
         }
-        let ended = action.is_some() && (self.view.terminated || self.view.truncated);
-        if !mask.is_empty() && !mask.contains(&true) && !ended {
-            fail!("`action_mask` allows no action, though the episode goes on");
+        seat.observation.narrow_mask(self.mask_axes.clone(), &mut seat.mask);
+        if !seat.mask.is_empty() || !steps.masks.is_empty() {
+            let is_stuck = actions.choices().any(|choice| seat.mask.get(choice).is_some_and(|own| !own.contains(&true)));
+            if is_stuck && !seat.terminated && !seat.truncated {
+                fail!("the action mask allows no action, though the episode goes on");
+            }
+            steps.masks.resize(step * options, true);
+            steps.masks.extend(&seat.mask);
+            steps.masks.resize((step + 1) * options, true);
         }
+        steps.observations.append(&seat.observation, 0..axes.len());
+        steps.signals.extend(seat.signals.iter().filter(|_| step > 0));
         Ok(())
     }
 
-    fn state(&self) -> Result<usize> {
-        self.axes.iter().zip(&self.view.observation).try_fold(0, |state, (axis, &value)| match *axis {
-            Axis::Whole(start, count) if (0.0..f64::from(count)).contains(&(value - start as f64)) => {
-                Ok(state * count as usize + (value - start as f64) as usize)
-            }
-            _ => fail!("the observation {:?} lies outside its space", self.view.observation),
-        })
-    }
-
-    fn tabular(&mut self, policy: &Tabular, greedy: bool, streams: impl Iterator<Item = Random>, cut: u32) -> Result<Episodes> {
-        let (mut steps, mut dictionary, mut lengths, mut allowed) =
-            (TableSteps::default(), Dictionary::default(), Vec::new(), Vec::new());
-        for mut random in streams {
-            self.advance(None, &mut random)?;
-            let (mut state, first) = (self.state()?, steps.outcomes.len());
-            for step in 0..cut as usize {
-                let (row, mask) = (policy.table.pairs_of(state), &self.view.mask);
-                let mut probabilities = &policy.at(step)[row.clone()];
-                if mask.contains(&false) {
-                    steps.barred.extend(row.clone().zip(mask).filter(|(_, allowed)| !**allowed).map(|(pair, _)| pair as u32));
-                    // The floor shares the choice among the allowed actions if the policy wants none of them.
-                    allowed.clear();
-                    allowed.extend(probabilities.iter().zip(mask).map(|(p, &allowed)| if allowed { p + 1e-300 } else { 0.0 }));
-                    let total: f64 = allowed.iter().sum();
-                    allowed.iter_mut().for_each(|p| *p /= total);
-                    probabilities = &allowed;
-                }
-                let action = if greedy { likeliest(probabilities) } else { choose(probabilities, &mut random) };
-                self.advance(Some(&[action as f32]), &mut random)?;
-                state = if self.view.terminated { DONE as usize } else { self.state()? };
-                let outcome = dictionary.outcome(&mut steps, (row.start + action) as u32, state as u32, &self.view.signals);
+    /// `episodes` as steps of `table`. Those that `are_first` also tell of every pair that its state's own mask rules out.
+    fn tabulate(&self, table: &Table, episodes: &[VectorSteps], are_first: bool) -> Result<TableSteps> {
+        let (mut steps, mut dictionary, options) = (TableSteps::default(), Dictionary::default(), table.actions.len());
+        for episode in episodes {
+            let mut now = state(&self.spaces.axes, &episode.observations, 0)?;
+            for (step, (&action, signals)) in episode.actions.iter().zip(episode.signals.chunks_exact(self.signals)).enumerate() {
+                let mask = episode.masks.get(step * options..(step + 1) * options).unwrap_or_default();
+                steps.barred.extend(table.pairs_of(now).zip(mask).filter(|(_, allowed)| !**allowed).map(|(pair, _)| pair as u32));
+                let (pair, has_ended) =
+                    (now * options + action as usize, episode.terminated[0] && step + 1 == episode.actions.len());
+                now = if has_ended { DONE as usize } else { state(&self.spaces.axes, &episode.observations, step + 1)? };
+                let outcome = dictionary.outcome(&mut steps, pair as u32, now as u32, signals);
                 steps.outcomes.push(outcome);
-                if self.view.terminated || self.view.truncated {
-                    break;
-                }
             }
-            lengths.push((steps.outcomes.len() - first) as u32);
+        }
+        if let Some(axes) = self.mask_axes.as_ref().filter(|_| are_first) {
+            for (label, row) in table.states.iter().zip(table.rows()) {
+                let barred: Vec<usize> =
+                    row.zip(label.split('|').skip(axes.start)).filter(|(_, x)| *x == "0").map(|(pair, _)| pair).collect();
+                steps.barred.extend(barred.iter().filter(|_| barred.len() < options).map(|&pair| pair as u32));
+            }
         }
         steps.barred.sort_unstable();
         steps.barred.dedup();
-        Ok(Episodes { lengths, steps: Steps::Table(steps) })
+        Ok(steps)
     }
+}
 
-    fn vector(
-        &mut self,
-        policy: &Network,
-        greedy: bool,
-        streams: impl Iterator<Item = Random>,
-        order: Order,
-    ) -> Result<Episodes> {
-        let mut steps = VectorSteps { observations: Observations::new(self.element), ..VectorSteps::default() };
-        let (mut lengths, mut pass) = (Vec::new(), Pass::new(policy));
-        let (mut scratch, mut action) = (vec![0.0; self.actions], vec![0.0; policy.spaces.actions.width()]);
-        let masked = self.simulator.has_masks();
-        let record = |steps: &mut VectorSteps, view: &View| {
-            steps.observations.push(&view.observation);
-            if masked {
-                steps.masks.extend((0..policy.spaces.actions.count()).map(|action| view.mask.get(action) != Some(&false)));
-            }
-        };
-        for mut random in streams {
-            self.advance(None, &mut random)?;
-            record(&mut steps, &self.view);
-            let first = steps.log_probabilities.len();
-            let mut noise = Noise::default();
-            for _ in 0..order.cut {
-                let outputs =
-                    with_numbers!(&steps.observations, all => pass.forward(policy, &all[all.len() - self.axes.len()..]));
-                let act = |random: &mut Random| {
-                    policy.act(outputs, &self.view.mask, (!greedy).then_some(random), &mut scratch, &mut action)
-                };
-                steps.log_probabilities.push(noise.draw(order.hold, &mut random, act));
-                if action.iter().chain(&outputs[..1]).any(|x| !x.is_finite()) {
-                    fail!("the observation {:?} is not finite", self.view.observation);
-                }
-                steps.actions.extend(&action);
-                policy.clip(&mut action);
-                self.advance(Some(&action), &mut random)?;
-                record(&mut steps, &self.view);
-                steps.signals.extend(&self.view.signals);
-                if self.view.terminated || self.view.truncated {
-                    break;
-                }
-            }
-            steps.terminated.push(self.view.terminated);
-            lengths.push((steps.log_probabilities.len() - first) as u32);
-        }
-        Ok(Episodes { lengths, steps: Steps::Vector(steps) })
+impl Drop for Driver {
+    fn drop(&mut self) {
+        _ = self.close().inspect_err(|error| tracing::warn!("{error}"));
     }
+}
+
+fn vacate(seat: &mut Seat) {
+    seat.action.clear();
+    seat.observation.clear();
+    seat.signals.clear();
+    seat.mask.clear();
+    (seat.terminated, seat.truncated) = (false, false);
+}
+
+/// The number of the state in this `row` of `observations`.
+fn state(axes: &[Axis], observations: &Observations, row: usize) -> Result<usize> {
+    let values = (row * axes.len()..(row + 1) * axes.len()).map(|place| observations.at(place));
+    axes.iter().zip(values.clone()).try_fold(0, |state, (axis, value)| match *axis {
+        Axis::Whole(start, count) if (0.0..f64::from(count)).contains(&(value - start as f64)) => {
+            Ok(state * count as usize + (value - start as f64) as usize)
+        }
+        _ => fail!("the observation {:?} lies outside its space", values.clone().collect::<Vec<_>>()),
+    })
 }

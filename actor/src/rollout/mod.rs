@@ -5,11 +5,11 @@ mod hosted;
 mod noise;
 mod tabular;
 
-use crate::environments::{Host, control::Task};
+use crate::environments::{Environment, control::Task};
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::Policy;
 use fitgrad_common::spaces::Spec;
-use fitgrad_common::work::{Order, Recipe};
+use fitgrad_common::work::{Hosted, Order, Recipe};
 use fitgrad_common::{Result, refuse};
 
 /// An environment that is ready to be rolled out.
@@ -24,12 +24,12 @@ pub struct Rollouts {
 enum Engine {
     Model(tabular::Sampler),
     Control(Task),
-    Hosted(hosted::Driver),
+    Hosted(Box<hosted::Driver>),
 }
 
 impl Rollouts {
     /// Makes the environment, with a policy that acts at random.
-    pub fn new(recipe: &Recipe, seed: u64, host: Host) -> Result<Self> {
+    pub fn new(recipe: &Recipe, seed: u64, host: impl FnOnce(&Hosted) -> Result<Box<dyn Environment>>) -> Result<Self> {
         let (spec, engine) = match recipe {
             Recipe::Model(model) => (model.spec(), Engine::Model(tabular::Sampler::new(model.clone()))),
             Recipe::Control(name) => {
@@ -38,10 +38,15 @@ impl Rollouts {
             }
             Recipe::Hosted(hosted) => {
                 let (spec, driver) = hosted::Driver::new(host(hosted)?, hosted.as_vectors)?;
-                (spec, Engine::Hosted(driver))
+                (spec, Engine::Hosted(Box::new(driver)))
             }
         };
         Ok(Self { policy: Policy::uniform(&spec.spaces), spec, seed, greedy: false, engine })
+    }
+
+    /// Closes the environment. Dropping it does that too, and can only warn of an error.
+    pub fn close(mut self) -> Result<()> {
+        if let Engine::Hosted(driver) = &mut self.engine { driver.close() } else { Ok(()) }
     }
 
     /// What the environment declares.

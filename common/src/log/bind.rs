@@ -1,6 +1,7 @@
 //! Turns a log into episodes of given spaces, or of spaces inferred from it.
 
 use super::{Log, Track};
+use crate::actions::{Slot, places};
 use crate::episodes::{DONE, Dictionary, Episodes, Steps, TableSteps, VectorSteps, spans};
 use crate::files::rows::Labels;
 use crate::observations::Observations;
@@ -182,13 +183,24 @@ impl Log {
                 let action_of = self.matcher("action", &self.actions, labels);
                 self.steps.iter().map(|step| Ok(action_of(step.action)? as f32)).collect::<Result<_>>()?
             }
-            Actions::Box(bounds) => {
-                let actions = rows(&self.actions, "actions", bounds.len())?;
-                self.steps
-                    .iter()
-                    .flat_map(|step| &actions[step.action as usize * bounds.len()..][..bounds.len()])
-                    .copied()
-                    .collect()
+            actions => {
+                let (slots, width) = (spaces.slots(), actions.width());
+                let (logged, mut all) = (rows(&self.actions, "actions", width)?, vec![0.0; self.steps.len() * width]);
+                for (j, (&slot, place)) in slots.iter().zip(places(&slots)).enumerate() {
+                    for (step, action) in self.steps.iter().zip(all.chunks_exact_mut(width)) {
+                        action[place] = logged[step.action as usize * width + j];
+                        let Slot::Choice { first, count } = slot else { continue };
+                        let value = action[place];
+                        action[place] -= first as f32;
+                        if value.fract() != 0.0 || !(0.0..count as f32).contains(&action[place]) {
+                            refuse!(
+                                "{}: part {j} of an action is {value}, which the environment or policy does not offer",
+                                self.source
+                            );
+                        }
+                    }
+                }
+                all
             }
         };
         steps.log_probabilities =

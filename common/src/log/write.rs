@@ -1,5 +1,6 @@
 //! Writes episodes as a CSV or Parquet log.
 
+use crate::actions::{Slot, places};
 use crate::episodes::{Episodes, spans};
 use crate::error::Context;
 use crate::files::{atomic, extension, text_cell};
@@ -105,17 +106,26 @@ fn columns(episodes: &Episodes, first: usize, policy: &Policy, names: &[String])
             }
             match &policy.spaces.actions {
                 Actions::Discrete(names) => add("action", labels(names, all.actions.iter().map(|&action| action as u32))),
-                Actions::Box(bounds) => (0..bounds.len()).for_each(|j| {
-                    let values = all.actions.iter().skip(j).step_by(bounds.len()).copied();
-                    add(&format!("action_{j}"), Arc::new(Float32Array::from_iter_values(values)));
-                }),
+                _ => {
+                    let slots = policy.spaces.slots();
+                    for (j, (slot, place)) in slots.iter().zip(places(&slots)).enumerate() {
+                        let values = all.actions.iter().skip(place).step_by(slots.len()).copied();
+                        let column: ArrayRef = match slot {
+                            Slot::Choice { first, .. } => {
+                                Arc::new(Int64Array::from_iter_values(values.map(|x| first + x as i64)))
+                            }
+                            Slot::Quantity { .. } => Arc::new(Float32Array::from_iter_values(values)),
+                        };
+                        add(&format!("action_{j}"), column);
+                    }
+                }
             }
             let probabilities = all.log_probabilities.iter().map(|&x| f64::from(x).exp().clamp(f64::MIN_POSITIVE, f64::MAX));
             add("probability", Arc::new(Float64Array::from_iter_values(probabilities)));
         }
     }
     for (j, name) in names.iter().enumerate() {
-        add(name, Arc::new(Float64Array::from_iter_values(steps().map(|(.., k)| episodes.signals(k)[j]))));
+        add(name, Arc::new(Float64Array::from_iter_values(steps().map(|(.., k)| episodes.signals(k)[j] + 0.0))));
     }
     for (name, terminated) in [("terminated", true), ("truncated", false)] {
         let is_last = |episode: usize, t: usize| t + 1 == episodes.lengths[episode] as usize;

@@ -1,17 +1,19 @@
 //! Policies as safetensors files.
 
-use super::{Network, Policy, Tabular, gaussian::Gaussian, network::MOST_PARAMETERS, scaling::Scaling};
+use super::network::{MOST_PARAMETERS, Unit};
+use super::{Network, Policy, Tabular, gaussian::Gaussian, images::Image, scaling::Scaling};
+use crate::actions::Form;
 use crate::error::Context;
 use crate::files::atomic;
 use crate::spaces::{Actions, Axis, Part, Table, VectorSpaces};
 use crate::{Result, refuse};
-use fitgrad_numerics::layers::Activation;
+use fitgrad_numerics::layers::{Activation, Shape};
 use safetensors::tensor::{Dtype, SafeTensors, TensorView};
 use serde::{Deserialize, Serialize};
 use std::{io::Write, path::Path, sync::Arc};
 
 /// The newest version of the format. A file has the first version that can express its policy.
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 /// The one metadata key. With several, their order in the file would vary from run to run.
 const KEY: &str = "fitgrad";
 
@@ -19,6 +21,18 @@ const KEY: &str = "fitgrad";
 struct Header<T> {
     version: u32,
     policy: T,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    sample: bool,
+}
+
+/// A policy, with what its file says of it.
+#[derive(Clone)]
+pub struct Stored {
+    /// The policy.
+    pub policy: Policy,
+    /// Whether its randomness is part of the answer, so that its likeliest action would not do.
+    pub must_be_sampled: bool,
+    rows: Option<Vec<usize>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -34,6 +48,8 @@ enum Layout {
         hidden: Vec<usize>,
         #[serde(flatten)]
         since_2: Option<Since2>,
+        #[serde(flatten)]
+        since_3: Option<Box<Since3>>,
     },
 }
 
@@ -51,6 +67,20 @@ struct Since2 {
     gaussian: Gaussian,
 }
 
+/// What format 3 adds.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Since3 {
+    form: Option<Form>,
+    units: Vec<Option<Unit>>,
+    images: Vec<Image>,
+}
+
+/// The name and the shape of each of a network's layers and convolutions, in the order of its parameters.
+fn named_shapes(network: &Network) -> Vec<(String, Shape)> {
+    let layers = network.shapes().into_iter().enumerate().map(|(i, shape)| (i.to_string(), shape));
+    layers.chain(network.stages().enumerate().map(|(i, stage)| (format!("image.{i}"), stage.shape()))).collect()
+}
+
 /// A name, a type, a shape and the bytes.
 type Tensor = (String, Dtype, Vec<usize>, Vec<u8>);
 
@@ -59,12 +89,15 @@ fn singles(name: String, shape: Vec<usize>, values: &[f32]) -> Tensor {
 }
 
 fn of_network(policy: &Network) -> (Layout, Vec<Tensor>) {
-    let VectorSpaces { axes, actions, parts } = policy.spaces.clone();
+    let VectorSpaces { axes, actions, parts, form } = policy.spaces.clone();
+    let since_3 = Since3 { form, units: policy.units.clone(), images: policy.images.clone() };
+    let since_3 =
+        Some(Box::new(since_3)).filter(|added| **added != Since3::default() || matches!(actions, Actions::Factored { .. }));
     let Scaling { shift, scale } = &policy.scaling;
     let narrow_shift: Vec<f32> = shift.iter().map(|&x| x as f32).collect();
     let is_narrow = narrow_shift.iter().zip(shift).all(|(&narrow, &wide)| f64::from(narrow) == wide);
     let since_2 = Some(Since2 { parts, activation: policy.activation, gaussian: policy.gaussian })
-        .filter(|additions| *additions != Since2::default() || !is_narrow);
+        .filter(|additions| *additions != Since2::default() || !is_narrow || since_3.is_some());
     let mut tensors = vec![
         match since_2 {
             Some(_) => ("shift".into(), Dtype::F64, vec![axes.len()], shift.iter().flat_map(|x| x.to_le_bytes()).collect()),
@@ -73,21 +106,53 @@ fn of_network(policy: &Network) -> (Layout, Vec<Tensor>) {
         singles("scale".into(), vec![axes.len()], scale),
         singles("log_deviation".into(), vec![policy.deviation_count()], policy.log_deviations()),
     ];
-    for (i, (shape, values)) in policy.layers().into_iter().enumerate() {
+    let mut left = &policy.parameters[..];
+    for (i, shape) in named_shapes(policy) {
+        let values = left.split_off(..shape.size()).expect("parameters match the shapes");
         let (weights, rest) = values.split_at(shape.inputs * shape.outputs);
         tensors.push(singles(format!("weight.{i}"), vec![shape.inputs, shape.outputs], weights));
         for (name, row) in ["bias", "gain"].iter().zip(rest.chunks_exact(shape.outputs)) {
             tensors.push(singles(format!("{name}.{i}"), vec![shape.outputs], row));
         }
     }
-    (Layout::Network { spaces: Flat { axes, actions }, hidden: policy.hidden.clone(), since_2 }, tensors)
+    (Layout::Network { spaces: Flat { axes, actions }, hidden: policy.hidden.clone(), since_2, since_3 }, tensors)
 }
 
 impl Policy {
-    /// Writes `policy.safetensors`, whole or not at all.
+    /// Writes a table as CSV if `path` ends in `.csv`, and any policy if it ends in `.safetensors`, whole or not at all.
     pub fn save(&self, path: &Path) -> Result<()> {
-        let (layout, tensors) = match self {
-            Self::Tabular(policy) => {
+        Stored::new(self.clone(), false).save(path)
+    }
+
+    /// Opens a run folder, a safetensors file or a table of probabilities.
+    pub fn load(path: &Path) -> Result<Self> {
+        Stored::open(path).map(|stored| stored.policy)
+    }
+}
+
+impl Stored {
+    /// A policy that has no file yet.
+    pub fn new(policy: Policy, must_be_sampled: bool) -> Self {
+        Self { policy, must_be_sampled, rows: None }
+    }
+
+    /// Which parameter each row of its CSV file is. Other files have the parameters in order.
+    pub fn rows(&self) -> Vec<usize> {
+        self.rows.clone().unwrap_or_else(|| (0..self.policy.parameter_count()).collect())
+    }
+
+    /// As [`Policy::save`].
+    pub fn save(&self, path: &Path) -> Result<()> {
+        match (&self.policy, crate::files::extension(path).as_str()) {
+            (_, "safetensors") => self.save_tensors(path),
+            (Policy::Tabular(policy), "csv") => policy.write_csv(path),
+            _ => refuse!("{} must end in .safetensors, or for a table in .csv", path.display()),
+        }
+    }
+
+    fn save_tensors(&self, path: &Path) -> Result<()> {
+        let (layout, tensors) = match &self.policy {
+            Policy::Tabular(policy) => {
                 let Table { states, actions, pairs, grid_columns, .. } = (*policy.table).clone();
                 let probabilities = policy.probabilities.iter().flat_map(|p| p.to_le_bytes()).collect();
                 let codes = pairs.iter().flat_map(|&(state, action)| [state, action]).flat_map(u32::to_le_bytes).collect();
@@ -97,10 +162,15 @@ impl Policy {
                 ];
                 (Layout::Tabular { states, actions, grid_columns }, tensors)
             }
-            Self::Network(policy) => of_network(policy),
+            Policy::Network(policy) => of_network(policy),
         };
-        let version = if matches!(layout, Layout::Network { since_2: Some(_), .. }) { 2 } else { 1 };
-        let header = serde_json::to_string(&Header { version, policy: layout }).or_fail(path.display())?;
+        let version = match layout {
+            Layout::Network { since_3: Some(_), .. } => 3,
+            Layout::Network { since_2: Some(_), .. } => 2,
+            _ => 1,
+        };
+        let header =
+            serde_json::to_string(&Header { version, policy: layout, sample: self.must_be_sampled }).or_fail(path.display())?;
         let views = tensors.iter().map(|(name, kind, shape, bytes)| Ok((name, TensorView::new(*kind, shape.clone(), bytes)?)));
         let bytes = views
             .collect::<Result<Vec<_>, _>>()
@@ -109,38 +179,20 @@ impl Policy {
         atomic(path, |file| file.write_all(&bytes)).or_fail(path.display())
     }
 
-    /// Writes a table as CSV if `path` ends in `.csv`, and any policy if it ends in `.safetensors`.
-    pub fn save_as(&self, path: &Path) -> Result<()> {
-        match (self, crate::files::extension(path).as_str()) {
-            (_, "safetensors") => self.save(path),
-            (Self::Tabular(policy), "csv") => policy.write_csv(path),
-            _ => refuse!("{} must end in .safetensors, or for a table in .csv", path.display()),
-        }
-    }
-
-    /// Opens a run folder, a safetensors file or a table of probabilities.
-    ///
-    /// Also returns which parameter each row of a table is, and for other files the parameters in order.
-    pub fn load_with_rows(path: &Path) -> Result<(Self, Vec<usize>)> {
+    /// As [`Policy::load`].
+    pub fn open(path: &Path) -> Result<Self> {
         if path.is_dir() {
-            return Self::load_with_rows(&path.join("policy.safetensors"));
+            return Self::open(&path.join("policy.safetensors"));
         }
         if crate::files::extension(path) != "safetensors" {
-            return Tabular::read_csv(path).map(|(policy, rows)| (Self::Tabular(policy), rows));
+            return Tabular::read_csv(path)
+                .map(|(policy, rows)| Self { rows: Some(rows), ..Self::new(Policy::Tabular(policy), false) });
         }
-        let policy =
-            std::fs::read(path).or_refuse("cannot read it").and_then(|bytes| decode(&bytes)).or_refuse(path.display())?;
-        let rows = (0..policy.parameter_count()).collect();
-        Ok((policy, rows))
-    }
-
-    /// Opens a run folder, a safetensors file or a table of probabilities.
-    pub fn load(path: &Path) -> Result<Self> {
-        Self::load_with_rows(path).map(|(policy, _)| policy)
+        std::fs::read(path).or_refuse("cannot read it").and_then(|bytes| decode(&bytes)).or_refuse(path.display())
     }
 }
 
-fn decode(bytes: &[u8]) -> Result<Policy> {
+fn decode(bytes: &[u8]) -> Result<Stored> {
     const DAMAGED: &str = "not a policy, or a damaged one";
     let (tensors, (_, metadata)) =
         (SafeTensors::deserialize(bytes).or_refuse(DAMAGED)?, SafeTensors::read_metadata(bytes).or_refuse(DAMAGED)?);
@@ -175,8 +227,8 @@ fn decode(bytes: &[u8]) -> Result<Policy> {
             }
             Policy::Tabular(Tabular { table: Arc::new(table), probabilities })
         }
-        Layout::Network { spaces, hidden, since_2 } => {
-            if since_2.is_some() != (header.version >= 2) {
+        Layout::Network { spaces, hidden, since_2, since_3 } => {
+            if since_2.is_some() != (header.version >= 2) || since_3.is_some() != (header.version >= 3) {
                 refuse!("{DAMAGED}: its description is not of format {}", header.version);
             }
             let shift: Vec<f64> = match since_2 {
@@ -184,14 +236,18 @@ fn decode(bytes: &[u8]) -> Result<Policy> {
                 None => floats("shift", spaces.axes.len())?.into_iter().map(f64::from).collect(),
             };
             let Since2 { parts, activation, gaussian } = since_2.unwrap_or_default();
-            let spaces = VectorSpaces { axes: spaces.axes, actions: spaces.actions, parts };
+            let Since3 { form, units, images } = *since_3.unwrap_or_default();
+            let spaces = VectorSpaces { axes: spaces.axes, actions: spaces.actions, parts, form };
             spaces.check()?;
+            if !Image::are_sound(&images, spaces.axes.len()) || ![0, spaces.actions.bounds().len()].contains(&units.len()) {
+                refuse!("{DAMAGED}: its images or the units of its actions do not fit its spaces");
+            }
             if hidden.iter().any(|width| !(1..=MOST_PARAMETERS).contains(width)) || shift.len() != spaces.axes.len() {
                 refuse!("{DAMAGED}: a layer or the scaling has the wrong size");
             }
             let scaling = Scaling { shift, scale: floats("scale", spaces.axes.len())? };
-            let mut network = Network { spaces, scaling, hidden, activation, gaussian, parameters: Vec::new() };
-            for (i, shape) in network.shapes().into_iter().enumerate() {
+            let mut network = Network { spaces, scaling, hidden, activation, gaussian, parameters: Vec::new(), images, units };
+            for (i, shape) in named_shapes(&network) {
                 network.parameters.extend(floats(&format!("weight.{i}"), shape.inputs * shape.outputs)?);
                 network.parameters.extend(floats(&format!("bias.{i}"), shape.outputs)?);
                 if shape.has_gain() {
@@ -205,5 +261,5 @@ fn decode(bytes: &[u8]) -> Result<Policy> {
     if !policy.is_finite() {
         refuse!("{DAMAGED}: a parameter is not finite");
     }
-    Ok(policy)
+    Ok(Stored::new(policy, header.sample))
 }

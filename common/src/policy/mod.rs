@@ -1,20 +1,25 @@
 //! Policies: tables and small networks.
 
+mod agent;
 mod file;
 pub mod gaussian;
+pub mod images;
 pub mod network;
 pub mod scaling;
 pub mod tabular;
 
+pub use agent::{Agent, Manner};
+pub use file::Stored;
 pub use network::Network;
 pub use tabular::Tabular;
 
-use crate::spaces::Spaces;
+use crate::spaces::{Spaces, VectorSpaces};
 use crate::{Result, refuse};
 use serde::{Deserialize, Serialize};
 
 /// A rule for choosing actions.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "policies are few, and their parameters dwarf this")]
 pub enum Policy {
     /// A probability for each state and action.
     Tabular(Tabular),
@@ -44,10 +49,10 @@ impl Policy {
         match (self, spaces) {
             (Self::Tabular(policy), Spaces::Table(table)) => policy.adapt(table).map(Self::Tabular),
             (Self::Network(mut policy), Spaces::Vector(spaces)) => {
-                let shape = |spaces: &crate::spaces::VectorSpaces| {
-                    format!("{} inputs from {} numbers, and {:?}", spaces.inputs(), spaces.axes.len(), spaces.actions)
-                };
-                if shape(&policy.spaces) != shape(spaces) {
+                let sizes = |spaces: &VectorSpaces| (spaces.inputs(), spaces.axes.len());
+                let shape =
+                    |spaces| format!("{} inputs from {} numbers, and {}", sizes(spaces).0, sizes(spaces).1, spaces.actions);
+                if sizes(&policy.spaces) != sizes(spaces) || policy.spaces.actions != spaces.actions {
                     refuse!("the policy has {}; the environment has {}", shape(&policy.spaces), shape(spaces));
                 }
                 policy.spaces = spaces.clone();

@@ -1,19 +1,27 @@
-//! Policies over vectors: a network with a softmax or a Gaussian head.
+//! Policies over vectors: a network with a softmax for each choice, and a Gaussian for each real component.
 
 use super::gaussian::{Component, Gaussian};
+use super::images::Image;
 use super::scaling::Scaling;
+use crate::actions::{Bounds, Slot};
+use crate::observations::Observations;
 use crate::random::{Purpose, Random, choose, normal, stream};
 use crate::spaces::{Actions, VectorSpaces, unit_scale};
+use crate::with_numbers;
+use fitgrad_numerics::layers::convolution::{Convolutions, Film, Stage};
 use fitgrad_numerics::layers::{Activation, Mlp, Shape, Tape};
+use fitgrad_numerics::simd;
 use serde::{Deserialize, Serialize};
+use std::ops::Range;
 
 /// The most parameters that a network may have.
 pub const MOST_PARAMETERS: usize = 20_000_000;
 
 /// A policy over vector observations.
 ///
-/// Its outputs are the logits of discrete actions, or the means of continuous ones in units where the bounds are ±1.
-/// A squashed Gaussian has a second output for each component, which sets its deviation.
+/// Its inputs are the axes that are not of images, and then the images' features. Its outputs are the logits of all options,
+/// and then the means of real components, in units where the bounds are ±1. A squashed Gaussian then has a second output
+/// for each component, which sets its deviation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Network {
     /// The observations and actions.
@@ -26,8 +34,34 @@ pub struct Network {
     pub activation: Activation,
     /// How continuous actions are drawn.
     pub gaussian: Gaussian,
-    /// The parameters of each layer, as its [`Shape`] has them; then each continuous component's own log deviation.
+    /// The parameters of each layer, as its [`Shape`] has them; those of each convolution; and each component's own log deviation.
     pub parameters: Vec<f32>,
+    /// The images that convolutions read.
+    #[serde(default)]
+    pub images: Vec<Image>,
+    /// The unit of each component whose bounds are no guide to its size. Empty if there is none.
+    #[serde(default)]
+    pub units: Vec<Option<Unit>>,
+}
+
+/// A component that is centre + size × a plain Gaussian, and is clipped only as it reaches the environment.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unit {
+    /// What an output of 0 means.
+    pub centre: f32,
+    /// What a further 1 adds. It is zero where the bounds are equal.
+    pub size: f32,
+}
+
+impl Unit {
+    /// The unit of a component that has one bound, or two equal ones.
+    fn of(slot: Slot, bounds: Bounds) -> Option<Self> {
+        let (Slot::Quantity { low, high, .. }, None) = (slot, bounds) else { return None };
+        let centre = 0f64.clamp(low, high) as f32;
+        // A large centre needs a size that an `f32` can add to it.
+        let size = if low as f32 == high as f32 { 0.0 } else { (1e-4 * centre.abs()).max(1.0) };
+        Some(Self { centre, size }).filter(|unit| *unit != Self { centre: 0.0, size: 1.0 })
+    }
 }
 
 /// Random first parameters for layers of these `shapes`, of which `active` inputs are not zero. The last layer is zero.
@@ -48,28 +82,83 @@ pub fn first_parameters(shapes: &[Shape], active: usize, random: &mut Random) ->
 impl Network {
     /// A network of tanh layers with a clipped Gaussian, which acts at random.
     pub fn new(spaces: VectorSpaces, hidden: &[usize], seed: u64) -> Self {
-        Self::of_kind(spaces, hidden, Activation::Tanh, Gaussian::Clipped, seed)
+        Self::of_kind(spaces, Vec::new(), hidden, Activation::Tanh, Gaussian::Clipped, seed)
     }
 
     /// A network whose last layer is zero, so that it acts at random.
-    pub fn of_kind(spaces: VectorSpaces, hidden: &[usize], activation: Activation, gaussian: Gaussian, seed: u64) -> Self {
+    pub fn of_kind(
+        spaces: VectorSpaces,
+        images: Vec<Image>,
+        hidden: &[usize],
+        activation: Activation,
+        gaussian: Gaussian,
+        seed: u64,
+    ) -> Self {
+        let quantities = spaces.slots().into_iter().filter(|slot| matches!(slot, Slot::Quantity { .. }));
+        let mut units: Vec<_> = quantities.zip(spaces.actions.bounds()).map(|(slot, &bounds)| Unit::of(slot, bounds)).collect();
+        if units.iter().all(Option::is_none) {
+            units.clear();
+        }
         let scaling = Scaling::identity(spaces.axes.len());
-        let mut network = Self { spaces, scaling, hidden: hidden.to_vec(), activation, gaussian, parameters: Vec::new() };
+        let mut network =
+            Self { spaces, scaling, hidden: hidden.to_vec(), activation, gaussian, parameters: Vec::new(), images, units };
         let mut random = stream(seed, Purpose::Parameters, 0);
-        network.parameters = first_parameters(&network.shapes(), network.spaces.axes.len(), &mut random);
-        network.parameters.extend(vec![0.0; network.deviation_count()]);
+        let mut parameters = first_parameters(&network.shapes(), network.active_inputs(), &mut random);
+        for shape in network.stages().map(Stage::shape) {
+            parameters.extend(first_parameters(&[shape], shape.inputs, &mut random));
+        }
+        parameters.extend(vec![0.0; network.deviation_count()]);
+        network.parameters = parameters;
         network
+    }
+
+    /// The runs of axes that are not of images.
+    pub fn plain_axes(&self) -> impl Iterator<Item = Range<usize>> + '_ {
+        let starts = [0].into_iter().chain(self.images.iter().map(|image| image.axes().end));
+        starts.zip(self.images.iter().map(|image| image.first).chain([self.spaces.axes.len()])).map(|(start, end)| start..end)
+    }
+
+    /// The number of the images' features.
+    pub fn image_features(&self) -> usize {
+        self.images.iter().filter_map(|image| image.tower.last()).map(|stage| stage.outputs).sum()
+    }
+
+    /// The inputs of its first layer.
+    pub fn inputs(&self) -> usize {
+        self.plain_axes().flat_map(|axes| &self.spaces.axes[axes]).map(|axis| axis.inputs()).sum::<usize>()
+            + self.image_features()
+    }
+
+    /// How many of them can differ from zero at once.
+    pub fn active_inputs(&self) -> usize {
+        self.plain_axes().map(|axes| axes.len()).sum::<usize>() + self.image_features()
     }
 
     /// The size of each layer.
     pub fn shapes(&self) -> Vec<Shape> {
         let outputs = self.spaces.actions.count() + if self.gaussian == Gaussian::Squashed { self.deviation_count() } else { 0 };
-        Shape::all(&[&[self.spaces.inputs()], &self.hidden[..], &[outputs]].concat(), self.activation)
+        Shape::all(&[&[self.inputs()], &self.hidden[..], &[outputs]].concat(), self.activation)
+    }
+
+    /// The convolutions of all its images.
+    pub fn stages(&self) -> impl Iterator<Item = Stage> + '_ {
+        self.images.iter().flat_map(|image| &image.tower).copied()
+    }
+
+    /// Where their parameters are.
+    pub fn of_images(&self) -> Range<usize> {
+        let end = self.parameters.len() - self.deviation_count();
+        end - self.stages().map(|stage| stage.shape().size()).sum::<usize>()..end
+    }
+
+    /// Them, laid out for passes.
+    pub fn convolutions(&self) -> Convolutions {
+        Convolutions::new(self.images.iter().map(|image| image.tower.clone()).collect(), &self.parameters[self.of_images()])
     }
 
     /// The parameters of the layers.
     pub fn layer_parameters(&self) -> &[f32] {
-        &self.parameters[..self.parameters.len() - self.deviation_count()]
+        &self.parameters[..self.of_images().start]
     }
 
     /// The size and the parameters of each layer.
@@ -86,17 +175,47 @@ impl Network {
         Mlp::new(&self.shapes(), self.layer_parameters())
     }
 
-    /// Takes the parameters of `layers`, which [`Network::mlp`] made, unless one of them is not finite.
-    pub fn adopt(&mut self, layers: &Mlp) {
-        if layers.parameters().all(f32::is_finite) {
-            self.parameters.iter_mut().zip(layers.parameters()).for_each(|(own, new)| *own = new);
+    /// Takes the parameters of its `layers` and its `convolutions`, unless one of them is not finite.
+    pub fn adopt(&mut self, layers: &Mlp, convolutions: &Convolutions) {
+        let all = || layers.parameters().chain(convolutions.parameters());
+        if all().all(f32::is_finite) {
+            self.parameters.iter_mut().zip(all()).for_each(|(own, new)| *own = new);
         }
     }
 
-    /// The number of log deviations, which is zero for discrete actions.
+    /// Writes each row of inputs, for the observation at a row of some observations.
+    #[inline(always)]
+    pub fn write_inputs<'a, 'b>(
+        &self,
+        convolutions: &Convolutions,
+        film: &mut Film,
+        rows: impl Iterator<Item = (&'a mut [f32], (&'b Observations, usize))>,
+    ) {
+        let axes = &self.spaces.axes;
+        if self.images.is_empty() {
+            return rows.for_each(|(inputs, (observations, row))| self.scaling.apply(axes, observations, row, inputs));
+        }
+        let (mut inputs, sources): (Vec<_>, Vec<_>) = rows.unzip();
+        for run in self.plain_axes().filter(|run| !run.is_empty()) {
+            let (own, count) = (&axes[run.clone()], axes[run.clone()].iter().map(|axis| axis.inputs()).sum());
+            for (rest, &(observations, row)) in inputs.iter_mut().zip(&sources) {
+                let inputs = rest.split_off_mut(..count).expect("a place for each input");
+                with_numbers!(observations, all => self.scaling.code_from(run.start, own, &all[row * axes.len()..][run.clone()], inputs));
+            }
+        }
+        convolutions.forward(film, &mut inputs, |row, image, pixels| {
+            let (observations, row) = sources[row];
+            simd::vectorised(
+                #[inline(always)]
+                || with_numbers!(observations, all => self.images[image].draw(&self.scaling, &all[row * axes.len()..], pixels)),
+            );
+        });
+    }
+
+    /// The number of real components, each of which has a log deviation.
     #[inline]
     pub fn deviation_count(&self) -> usize {
-        if let Actions::Box(bounds) = &self.spaces.actions { bounds.len() } else { 0 }
+        self.spaces.actions.bounds().len()
     }
 
     /// The part of each component's log deviation that is the same in every state.
@@ -111,23 +230,48 @@ impl Network {
         &mut self.parameters[first..]
     }
 
-    /// The bounds of a continuous action's components. Empty for discrete actions.
+    /// The bounds that the Gaussian of component `j` is brought within, if any.
     #[inline]
-    pub fn bounds(&self) -> &[Option<(f32, f32)>] {
-        if let Actions::Box(bounds) = &self.spaces.actions { bounds } else { &[] }
+    pub fn bounds(&self, j: usize) -> Bounds {
+        self.spaces.actions.bounds()[j].filter(|_| self.units.get(j).is_none_or(Option::is_none))
     }
 
-    /// Component `j` of a continuous action, given one row of outputs.
+    /// Whether component `j` can have only one value, so that there is nothing to learn of it.
+    #[inline]
+    pub fn is_pinned(&self, j: usize) -> bool {
+        matches!(self.units.get(j), Some(Some(Unit { size: 0.0, .. })))
+    }
+
+    /// The centre and the size of the units of component `j`. A pinned one has any, since its slot ignores it.
+    #[inline]
+    pub fn unit(&self, j: usize) -> (f64, f64) {
+        match self.units.get(j) {
+            Some(Some(unit)) if unit.size > 0.0 => (unit.centre.into(), unit.size.into()),
+            _ => unit_scale(self.spaces.actions.bounds()[j]),
+        }
+    }
+
+    /// Real component `j`, given a row of outputs from its first mean on.
     #[inline]
     pub fn component(&self, outputs: &[f32], j: usize) -> Component {
-        let bounds = self.bounds();
-        let output = (self.gaussian == Gaussian::Squashed).then(|| outputs[bounds.len() + j]);
-        Component::new(outputs[j], self.log_deviations()[j], output, bounds[j].map(|_| self.gaussian))
+        let output = (self.gaussian == Gaussian::Squashed).then(|| outputs[self.deviation_count() + j]);
+        Component::new(outputs[j], self.log_deviations()[j], output, self.bounds(j).map(|_| self.gaussian))
     }
 
-    /// The probabilities of discrete actions, from one row of outputs and a mask that may be empty.
+    /// The probability of each option within its choice, from one row of outputs and a mask that may be empty.
     #[inline]
-    pub fn probabilities(outputs: &[f32], mask: &[bool], probabilities: &mut [f64]) {
+    pub fn chances(&self, outputs: &[f32], mask: &[bool], chances: &mut [f64]) {
+        if let Actions::Discrete(_) = self.spaces.actions {
+            return Self::probabilities(outputs, mask, chances);
+        }
+        for choice in self.spaces.actions.choices() {
+            Self::probabilities(&outputs[choice.clone()], mask.get(choice.clone()).unwrap_or_default(), &mut chances[choice]);
+        }
+    }
+
+    /// The probabilities of one choice, from its logits and a mask that may be empty.
+    #[inline]
+    fn probabilities(outputs: &[f32], mask: &[bool], probabilities: &mut [f64]) {
         if let ([first, second], []) = (&mut *probabilities, mask) {
             let odds = f64::from((outputs[0] - outputs[1]).clamp(-80.0, 80.0).exp());
             *second = (1.0 + odds).recip();
@@ -145,52 +289,45 @@ impl Network {
         probabilities.iter_mut().for_each(|p| *p *= scale);
     }
 
-    /// The noise behind component `j` of a recorded `action`, and the logarithm of its density.
+    /// The noise behind the recorded `value` of component `j`, and the logarithm of its density.
     #[inline]
-    pub fn explain(&self, component: Component, action: &[f32], j: usize) -> (f64, f64) {
-        let (centre, half) = unit_scale(self.bounds()[j]);
-        let (noise, log_density) = component.explain((f64::from(action[j]) - centre) / half);
+    pub fn explain(&self, component: Component, value: f32, j: usize) -> (f64, f64) {
+        let (centre, half) = self.unit(j);
+        let (noise, log_density) = component.explain((f64::from(value) - centre) / half);
         (noise, if half == 1.0 { log_density } else { log_density - half.ln() })
     }
 
     /// Writes an action for one row of outputs, and returns the logarithm of its probability or density.
-    /// Without `random` it is the likeliest action. `scratch` has a place for each discrete action.
+    /// Without `random` it is the likeliest action. `chances` gets those of each option.
     #[inline]
     pub fn act(
         &self,
         outputs: &[f32],
         mask: &[bool],
         mut random: Option<&mut Random>,
-        scratch: &mut [f64],
+        chances: &mut [f64],
         action: &mut [f32],
     ) -> f32 {
-        let Actions::Box(bounds) = &self.spaces.actions else {
-            Self::probabilities(outputs, mask, scratch);
-            let Some(random) = random else {
-                action[0] = super::tabular::likeliest(scratch) as f32;
-                return 0.0;
-            };
-            let chosen = choose(scratch, random);
-            action[0] = chosen as f32;
-            return (scratch[chosen] as f32).ln();
+        self.chances(outputs, mask, chances);
+        let mut pick = |chances: &[f64], position: &mut f32| {
+            let chosen =
+                random.as_deref_mut().map_or_else(|| super::tabular::likeliest(chances), |random| choose(chances, random));
+            *position = chosen as f32;
+            (chances[chosen] as f32).ln()
         };
-        let mut log_density = 0.0;
-        for (j, &bounds) in bounds.iter().enumerate() {
-            let (centre, half) = unit_scale(bounds);
-            let component = self.component(outputs, j);
-            action[j] = (centre + half * component.recorded(random.as_deref_mut().map_or(0.0, normal))) as f32;
-            log_density += self.explain(component, action, j).1;
+        if let Actions::Discrete(_) = self.spaces.actions {
+            return pick(chances, &mut action[0]);
+        }
+        let (positions, values) = action.split_at_mut(action.len() - self.deviation_count());
+        let choices = self.spaces.actions.choices().zip(positions);
+        let mut log_density: f64 = choices.map(|(choice, position)| f64::from(pick(&chances[choice], position))).sum();
+        for (j, value) in values.iter_mut().enumerate() {
+            let (centre, half) = self.unit(j);
+            let component = self.component(&outputs[chances.len()..], j);
+            *value = (centre + half * component.recorded(random.as_deref_mut().map_or(0.0, normal))) as f32;
+            log_density += self.explain(component, *value, j).1;
         }
         log_density as f32
-    }
-
-    /// Clips a continuous action to its bounds.
-    pub fn clip(&self, action: &mut [f32]) {
-        if let Actions::Box(bounds) = &self.spaces.actions {
-            for (x, bounds) in action.iter_mut().zip(bounds) {
-                *x = bounds.map_or(*x, |(low, high)| x.clamp(low, high));
-            }
-        }
     }
 }
 
@@ -198,12 +335,14 @@ impl Network {
 pub struct Pass {
     layers: Mlp,
     tape: Tape,
+    convolutions: Convolutions,
+    film: Film,
 }
 
 impl Pass {
     /// Lays out `network`.
     pub fn new(network: &Network) -> Self {
-        Self { layers: network.mlp(), tape: Tape::default() }
+        Self { layers: network.mlp(), tape: Tape::default(), convolutions: network.convolutions(), film: Film::default() }
     }
 
     /// The length of a row of outputs, padding included.
@@ -211,13 +350,10 @@ impl Pass {
         self.layers.width()
     }
 
-    /// The outputs for rows of `observations`, in rows of [`Pass::width`].
-    pub fn forward<T: Copy + Into<f64>>(&mut self, network: &Network, observations: &[T]) -> &[f32] {
-        let axes = &network.spaces.axes;
-        let rows = self.layers.inputs(&mut self.tape, observations.len() / axes.len());
-        for (inputs, observation) in rows.zip(observations.chunks_exact(axes.len())) {
-            network.scaling.code(axes, observation, inputs);
-        }
+    /// The outputs at some `rows` of observations, in rows of [`Pass::width`].
+    #[inline]
+    pub fn forward<'a>(&mut self, network: &Network, rows: impl ExactSizeIterator<Item = (&'a Observations, usize)>) -> &[f32] {
+        network.write_inputs(&self.convolutions, &mut self.film, self.layers.inputs(&mut self.tape, rows.len()).zip(rows));
         self.layers.forward(&mut self.tape)
     }
 }

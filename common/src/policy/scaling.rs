@@ -36,9 +36,16 @@ impl Scaling {
 
     /// Writes the `inputs` for one `observation`.
     #[inline(always)]
-    pub fn code<T: Copy + Into<f64>>(&self, axes: &[Axis], observation: &[T], mut inputs: &mut [f32]) {
+    pub fn code<T: Copy + Into<f64>>(&self, axes: &[Axis], observation: &[T], inputs: &mut [f32]) {
+        self.code_from(0, axes, observation, inputs);
+    }
+
+    /// The same for the `axes` and the numbers that start at axis `first`.
+    #[inline(always)]
+    pub(super) fn code_from<T: Copy + Into<f64>>(&self, first: usize, axes: &[Axis], observation: &[T], mut inputs: &mut [f32]) {
+        let (shifts, scales) = (&self.shift[first..][..axes.len()], &self.scale[first..][..axes.len()]);
         if axes.iter().fold(true, |all, axis| all & matches!(axis, Axis::Real(_))) {
-            for ((input, &x), (&shift, &scale)) in inputs.iter_mut().zip(observation).zip(self.shift.iter().zip(&self.scale)) {
+            for ((input, &x), (&shift, &scale)) in inputs.iter_mut().zip(observation).zip(shifts.iter().zip(scales)) {
                 *input = scaled(widen(x), shift, scale);
             }
             return;
@@ -46,7 +53,7 @@ impl Scaling {
         for (j, axis) in axes.iter().enumerate() {
             let own = inputs.split_off_mut(..axis.inputs()).expect("a place for each input");
             match *axis {
-                Axis::Real(_) => own[0] = scaled(widen(observation[j]), self.shift[j], self.scale[j]),
+                Axis::Real(_) => own[0] = scaled(widen(observation[j]), shifts[j], scales[j]),
                 Axis::Whole(start, _) => own
                     .iter_mut()
                     .zip(start..)

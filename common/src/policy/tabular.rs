@@ -56,6 +56,19 @@ impl Tabular {
         (0..self.probabilities.len()).step_by(self.table.pairs.len()).flat_map(layer)
     }
 
+    /// Writes the chance of each action at `state` and `step`, among those that a `mask` allows. The mask may be empty.
+    pub fn chances(&self, state: usize, step: usize, mask: &[bool], chances: &mut [f64]) {
+        let (row, is_masked) = (self.table.pairs_of(state), mask.contains(&false));
+        chances.fill(0.0);
+        for (&(_, action), p) in self.table.pairs[row.clone()].iter().zip(&self.at(step)[row]) {
+            // The floor shares the choice among the allowed actions if the policy wants none of them.
+            chances[action as usize] = if is_masked { f64::from(mask[action as usize]) * (p + 1e-300) } else { *p };
+        }
+        if is_masked {
+            normalise(chances);
+        }
+    }
+
     /// The policy that always takes the likeliest action.
     pub fn greedy(&self) -> Self {
         let mut probabilities = vec![0.0; self.probabilities.len()];

@@ -1,7 +1,7 @@
 //! What all of a run's episodes have shown of the values that signals take, and of how episodes end.
 
 use fitgrad_common::episodes::{DONE, Episodes, Steps, spans};
-use fitgrad_common::signals::{Ranges, Signal};
+use fitgrad_common::signals::{Attendance, Ranges, Signal};
 use fitgrad_common::spaces::{Spaces, Spec};
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +13,8 @@ pub struct Seen {
     own_limit: Option<u32>,
     /// A table's first start, and how many episodes have had it, or zero once one has had another.
     start: Option<(u32, f64)>,
+    #[serde(default)]
+    pub(crate) attendance: Attendance,
 }
 
 impl Seen {

@@ -10,6 +10,7 @@ use crate::regression::heads::Heads;
 use crate::tabular::counts::Counts;
 use crate::utility::Layout;
 use fitgrad_common::episodes::{DONE, Episodes, Steps, spans};
+use fitgrad_common::policy::Policy;
 use fitgrad_common::spaces::{Spaces, Table};
 use fitgrad_common::{Result, refuse};
 use fitgrad_numerics::vector::{dot, scaled};
@@ -122,7 +123,7 @@ impl Design {
     }
 
     /// Lays out `episodes` for the problem's function class.
-    pub fn new(problem: &Problem, episodes: &Episodes) -> Result<Self> {
+    pub fn new(problem: &Problem, policy: &Policy, episodes: &Episodes) -> Result<Self> {
         let per_step = problem.settings.per_step;
         let regressions = match (per_step, problem.objective.horizon) {
             (true, None) => refuse!("--per-step fits a regression for each step, so it needs --horizon"),
@@ -136,10 +137,11 @@ impl Design {
                 groups.get_mut(if per_step { t } else { 0 }).into_iter().for_each(|group| group.push((episode, step)))
             });
         }
-        let mut design = match &problem.spec.spaces {
-            Spaces::Table(table) => Self::of_table(problem, table).with_outcomes(episodes, table, &groups, per_step),
-            Spaces::Vector(spaces) => {
-                let (steps, heads, cells) = (episodes.vector(), Heads::of(&spaces.actions), problem.cells.of(episodes));
+        let mut design = match (&problem.spec.spaces, policy) {
+            (Spaces::Vector(_), Policy::Tabular(_)) => refuse!("the policy is a table, but the observations are vectors"),
+            (Spaces::Table(table), _) => Self::of_table(problem, table).with_outcomes(episodes, table, &groups, per_step),
+            (Spaces::Vector(spaces), Policy::Network(policy)) => {
+                let (steps, heads, cells) = (episodes.vector(), Heads::of(policy), problem.cells.of(episodes));
                 let class = match &problem.settings.class {
                     // About 256 weights in all.
                     Class::Usual | Class::Learned => &Class::Fourier((256 / heads.count()).clamp(32, 96)),

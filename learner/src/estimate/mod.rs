@@ -159,7 +159,7 @@ impl<'a> Study<'a> {
             Policy::Tabular(policy) => policy.probabilities.clone(),
             Policy::Network(policy) => heads::expectations(policy, episodes.vector()),
         };
-        Ok(Self { problem, policy, episodes, design: Design::new(problem, episodes)?, expectations })
+        Ok(Self { problem, policy, episodes, design: Design::new(problem, policy, episodes)?, expectations })
     }
 
     /// The utility, smoothed only where a regression can make an occupancy negative.

@@ -1,12 +1,15 @@
 //! The running mean and deviation of each axis, from which the scaling of observations comes.
 
 use fitgrad_common::observations::Observations;
-use fitgrad_common::policy::scaling::Scaling;
+use fitgrad_common::policy::{Network, scaling::Scaling};
 use fitgrad_common::spaces::Axis;
+use fitgrad_numerics::vector::extent;
 use serde::{Deserialize, Serialize};
 
 /// The most rows of one batch that are looked at. The others would change the scaling by under two per cent.
 const MOST_ROWS: usize = 4096;
+/// The most numbers. Only images have so many, and their pixels are pooled.
+const MOST_NUMBERS: usize = 1 << 20;
 
 #[derive(Clone, Serialize, Deserialize)]
 struct AxisMoments {
@@ -41,17 +44,22 @@ impl Moments {
         moments
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.count == 0.0
+    }
+
     /// Takes in more observations, by the pairwise update of Chan, Golub and LeVeque.
     pub(crate) fn add(&mut self, observations: &Observations) {
         let width = self.axes.len();
         let rows = observations.len() / width;
         self.count += rows as f64;
         let share = rows as f64 / self.count;
+        let every = rows.div_ceil(MOST_ROWS.min(MOST_NUMBERS / width).max(16));
         for (j, axis) in self.axes.iter_mut().enumerate() {
             // Differences from the first value keep a large reading from swamping its own variance.
             let origin = observations.at(j);
             let (mut seen, mut sum, mut squares) = (0.0, 0.0, 0.0);
-            for row in (0..rows).step_by(rows.div_ceil(MOST_ROWS)) {
+            for row in (0..rows).step_by(every) {
                 let value = observations.at(row * width + j);
                 axis.low = axis.low.min(value);
                 axis.high = axis.high.max(value);
@@ -70,13 +78,40 @@ impl Moments {
     pub(crate) fn scaling(&self, axes: &[Axis], least: f64) -> Scaling {
         let mut scaling = Scaling::identity(axes.len());
         for (j, moments) in self.axes.iter().enumerate().filter(|&(j, _)| matches!(axes[j], Axis::Real(_))) {
-            let deviation = moments.variance.sqrt().max(least * (moments.high - moments.low).max(0.0));
-            // What varies by no more than rounding is constant, and must not be magnified into noise.
-            let varies = deviation > 1e-13 * moments.mean.abs().max(1.0);
-            scaling.shift[j] = moments.mean;
-            scaling.scale[j] = if varies { deviation.recip() as f32 } else { 1.0 };
+            (scaling.shift[j], scaling.scale[j]) = moments.standardising(least);
         }
         scaling
+    }
+
+    /// The same for `policy`. All the pixels of an image are scaled alike, channel by channel, as a convolution needs.
+    pub(crate) fn scaling_for(&self, policy: &Network, least: f64) -> Scaling {
+        let mut scaling = self.scaling(&policy.spaces.axes, least);
+        for image in &policy.images {
+            let (order, channels): (Vec<usize>, _) = (image.order().collect(), image.tower[0].channels);
+            for channel in 0..channels {
+                let axes = order.iter().skip(channel).step_by(channels);
+                let pooled = AxisMoments::pooled(axes.clone().map(|&j| &self.axes[j])).standardising(least);
+                axes.for_each(|&j| (scaling.shift[j], scaling.scale[j]) = pooled);
+            }
+        }
+        scaling
+    }
+}
+
+impl AxisMoments {
+    fn pooled<'a>(all: impl ExactSizeIterator<Item = &'a Self> + Clone) -> Self {
+        let mean_of = |of: &dyn Fn(&Self) -> f64| all.clone().map(of).sum::<f64>() / all.len() as f64;
+        let mean = mean_of(&|one| one.mean);
+        let (low, high) = extent(all.clone().flat_map(|one| [one.low, one.high]).filter(|end| end.is_finite()));
+        Self { mean, variance: mean_of(&|one| one.variance + (one.mean - mean).powi(2)), low, high }
+    }
+
+    /// The shift and the scale.
+    fn standardising(&self, least: f64) -> (f64, f32) {
+        let deviation = self.variance.sqrt().max(least * (self.high - self.low).max(0.0));
+        // What varies by no more than rounding is constant, and must not be magnified into noise.
+        let varies = deviation > 1e-13 * self.mean.abs().max(1.0);
+        (self.mean, if varies { deviation.recip() as f32 } else { 1.0 })
     }
 }
 

@@ -3,7 +3,9 @@
 use fitgrad_common::episodes::{Episodes, VectorSteps, spans};
 use fitgrad_common::policy::Network;
 use fitgrad_common::policy::gaussian::{Component, Gaussian};
+use fitgrad_numerics::layers::convolution::{Convolutions, Film};
 use fitgrad_numerics::layers::{Gradient, Mlp, Tape};
+use std::ops::Range;
 
 /// The most rows worth passing at once: more would leave the cache.
 const BLOCK: usize = 96;
@@ -26,9 +28,10 @@ pub(crate) fn all_rows(steps: &VectorSteps) -> Vec<u32> {
 pub(crate) struct Row<'a> {
     network: &'a Network,
     steps: &'a VectorSteps,
-    /// The probability of each discrete action.
+    choices: &'a [Range<usize>],
+    /// The probability of each option, within its choice.
     pub probabilities: &'a [f64],
-    /// The components of a continuous one.
+    /// The real components.
     pub components: &'a [Component],
     /// The derivatives by the outputs.
     pub slopes: &'a mut [f32],
@@ -36,28 +39,38 @@ pub(crate) struct Row<'a> {
     deviation_slopes: &'a mut [f64],
 }
 
-impl Row<'_> {
+impl<'a> Row<'a> {
+    #[inline]
+    fn action(&self, step: usize) -> &'a [f32] {
+        let width = self.choices.len() + self.components.len();
+        &self.steps.actions[step * width..][..width]
+    }
+
+    /// The option that a step took in each choice.
+    #[inline]
+    fn taken(&self, step: usize) -> impl Iterator<Item = usize> + use<'a> {
+        self.choices.iter().zip(self.action(step)).map(|(choice, &position)| choice.start + position as usize)
+    }
+
     /// The noise behind component `j` of a step's action, and the logarithm of its density.
     #[inline]
     fn explain(&self, step: usize, j: usize) -> (f64, f64) {
-        self.network.explain(self.components[j], &self.steps.actions[step * self.components.len()..], j)
+        self.network.explain(self.components[j], self.action(step)[self.choices.len() + j], j)
     }
 
     /// The logarithm of the probability or density of a step's action.
     #[inline]
     pub(crate) fn log_probability(&self, step: usize) -> f64 {
-        match self.components.len() {
-            0 => self.probabilities[self.steps.actions[step] as usize].max(1e-300).ln(),
-            count => (0..count).map(|j| self.explain(step, j).1).sum(),
-        }
+        let of_choices = self.taken(step).map(|option| self.probabilities[option].max(1e-300).ln());
+        of_choices.chain((0..self.components.len()).map(|j| self.explain(step, j).1)).sum()
     }
 
     /// That probability, over the one that the action was drawn with.
     #[inline]
     pub(crate) fn ratio(&self, step: usize) -> f64 {
         let behaviour = self.steps.log_probabilities[step];
-        match self.components.len() {
-            0 => self.probabilities[self.steps.actions[step] as usize] * f64::from((-behaviour).exp()),
+        match (self.choices, self.components) {
+            ([_], []) => self.probabilities[self.steps.actions[step] as usize] * f64::from((-behaviour).exp()),
             _ => (self.log_probability(step) - f64::from(behaviour)).exp(),
         }
     }
@@ -65,19 +78,23 @@ impl Row<'_> {
     /// Adds derivatives by the mean and by the log deviation of component `j`.
     #[inline]
     pub(crate) fn add_gaussian(&mut self, j: usize, by_mean: f64, by_log_deviation: f64) {
-        self.slopes[j] += by_mean as f32;
+        if self.network.is_pinned(j) {
+            return;
+        }
+        let mean = self.probabilities.len() + j;
+        self.slopes[mean] += by_mean as f32;
         self.deviation_slopes[j] += by_log_deviation;
         if self.network.gaussian == Gaussian::Squashed {
-            self.slopes[self.components.len() + j] += by_log_deviation as f32 * self.components[j].gate;
+            self.slopes[mean + self.components.len()] += by_log_deviation as f32 * self.components[j].gate;
         }
     }
 
     /// Adds `weight` × ∇ log π of a step's action.
     #[inline]
     pub(crate) fn add_score(&mut self, step: usize, weight: f64) {
-        if self.components.is_empty() {
-            self.slopes.iter_mut().zip(self.probabilities).for_each(|(slope, p)| *slope -= (weight * p) as f32);
-            self.slopes[self.steps.actions[step] as usize] += weight as f32;
+        self.slopes.iter_mut().zip(self.probabilities).for_each(|(slope, p)| *slope -= (weight * p) as f32);
+        for option in self.taken(step) {
+            self.slopes[option] += weight as f32;
         }
         for j in 0..self.components.len() {
             let noise = self.explain(step, j).0;
@@ -88,11 +105,14 @@ impl Row<'_> {
     /// Adds a pull of `entropy` towards uniform logits, and one of `restraint` on means that have strayed from their bounds.
     #[inline]
     pub(crate) fn add_restraint(&mut self, entropy: f64, restraint: f64) {
-        let uniform = 1.0 / self.probabilities.iter().filter(|p| **p > 0.0).count() as f64;
-        for (slope, p) in self.slopes.iter_mut().zip(self.probabilities).filter(|(_, p)| **p > 0.0) {
-            *slope += (entropy * (uniform - p)) as f32;
+        for choice in self.choices {
+            let probabilities = &self.probabilities[choice.clone()];
+            let uniform = 1.0 / probabilities.iter().filter(|p| **p > 0.0).count() as f64;
+            for (slope, p) in self.slopes[choice.clone()].iter_mut().zip(probabilities).filter(|(_, p)| **p > 0.0) {
+                *slope += (entropy * (uniform - p)) as f32;
+            }
         }
-        for (slope, component) in self.slopes.iter_mut().zip(self.components) {
+        for (slope, component) in self.slopes[self.probabilities.len()..].iter_mut().zip(self.components) {
             *slope -= (restraint * component.straying()) as f32;
         }
     }
@@ -103,16 +123,25 @@ pub(crate) struct Sweeper {
     layers: Mlp,
     tape: Tape,
     gradient: Gradient,
+    convolutions: Convolutions,
+    film: Film,
 }
 
 impl Sweeper {
     pub(crate) fn new(network: &Network) -> Self {
-        Self { layers: network.mlp().trainable(0), tape: Tape::default(), gradient: Gradient::default() }
+        Self {
+            layers: network.mlp().trainable(if network.images.is_empty() { 0 } else { network.inputs() }),
+            tape: Tape::default(),
+            gradient: Gradient::default(),
+            convolutions: network.convolutions().trainable(),
+            film: Film::default(),
+        }
     }
 
     /// Takes up new parameters of the same network.
     pub(crate) fn load(&mut self, network: &Network) {
         self.layers.load(network.layer_parameters());
+        self.convolutions = network.convolutions().trainable();
     }
 
     /// Runs `network` on these `rows` of the observations, and shows each to `each` with its position.
@@ -125,37 +154,48 @@ impl Sweeper {
         total: Option<&mut [f64]>,
         mut each: impl FnMut(usize, &mut Row),
     ) {
-        let Self { layers, tape, gradient } = self;
-        let (count, width) = (network.spaces.actions.count(), layers.width());
+        let Self { layers, tape, gradient, convolutions, film } = self;
+        let (options, width) = (network.spaces.actions.options(), layers.width());
+        let choices: &Vec<_> = &network.spaces.actions.choices().collect();
         let mut deviation_slopes = vec![0.0; network.deviation_count()];
-        let mut probabilities = vec![0.0; count - deviation_slopes.len()];
+        let mut probabilities = vec![0.0; options];
         let mut components = Vec::new();
+        let mut of_images = Vec::new();
         gradient.clear();
+        film.is_kept = total.is_some();
         for (number, block) in rows.chunks(BLOCK).enumerate() {
-            for (inputs, &row) in layers.inputs(tape, block.len()).zip(block) {
-                network.scaling.apply(&network.spaces.axes, &steps.observations, row as usize, inputs);
-            }
+            let observations = block.iter().map(|&row| (&steps.observations, row as usize));
+            network.write_inputs(convolutions, film, layers.inputs(tape, block.len()).zip(observations));
             layers.forward(tape);
             let (outputs, slopes) = tape.outputs_and_slopes();
             for (i, (outputs, slopes)) in outputs.chunks_exact(width).zip(slopes.chunks_exact_mut(width)).enumerate() {
-                if deviation_slopes.is_empty() {
-                    let mask = steps.masks.get(block[i] as usize * count..(block[i] as usize + 1) * count);
-                    Network::probabilities(outputs, mask.unwrap_or_default(), &mut probabilities);
-                } else {
-                    components.clear();
-                    components.extend((0..count).map(|j| network.component(outputs, j)));
-                }
+                let mask = steps.masks.get(block[i] as usize * options..(block[i] as usize + 1) * options);
+                network.chances(outputs, mask.unwrap_or_default(), &mut probabilities);
+                components.clear();
+                components.extend((0..deviation_slopes.len()).map(|j| network.component(&outputs[options..], j)));
                 let deviation_slopes = &mut deviation_slopes;
-                let mut row =
-                    Row { network, steps, probabilities: &probabilities, components: &components, slopes, deviation_slopes };
+                let mut row = Row {
+                    network,
+                    steps,
+                    choices,
+                    probabilities: &probabilities,
+                    components: &components,
+                    slopes,
+                    deviation_slopes,
+                };
                 each(number * BLOCK + i, &mut row);
             }
             if total.is_some() {
                 layers.backward(tape, gradient);
             }
+            if total.is_some() && !network.images.is_empty() {
+                let features = layers.finish_backward(tape).flat_map(|row| &row[row.len() - convolutions.width()..]);
+                convolutions.backward(film, &features.copied().collect::<Vec<_>>(), &mut of_images);
+            }
         }
         if let Some(total) = total {
             layers.add_gradient(gradient, total);
+            convolutions.add_gradients(&of_images, &mut total[network.of_images()]);
             let first = total.len() - deviation_slopes.len();
             fitgrad_numerics::vector::add_scaled(&mut total[first..], 1.0, &deviation_slopes);
         }

@@ -5,9 +5,10 @@ use super::time_input;
 use crate::problem::Problem;
 use fitgrad_common::policy::gaussian::Component;
 use fitgrad_common::policy::{Network, scaling::INPUT_LIMIT};
-use fitgrad_common::random::{Random, normal};
-use fitgrad_common::spaces::unit_scale;
+use fitgrad_common::random::{Random, choose, normal};
+use fitgrad_common::spaces::Actions;
 use fitgrad_numerics::floats::Floats;
+use fitgrad_numerics::layers::convolution::{Convolutions, Film};
 use fitgrad_numerics::layers::{Mlp, Tape};
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
@@ -23,10 +24,12 @@ pub(crate) struct Support {
 #[derive(Clone, Default)]
 pub(crate) struct Pairs {
     pub rows: usize,
-    /// The scaled observation of each, followed by its time if there is a horizon.
+    /// The policy's inputs at each, followed by its time if there is a horizon.
     pub inputs: Floats,
-    /// A weight on each discrete action, or a continuous action in units where its bounds are ±1.
+    /// A weight on each option, and then each real component in the policy's units.
     pub actions: Vec<f32>,
+    /// The pass that gave the features of its images.
+    pub film: Film,
 }
 
 impl Pairs {
@@ -46,14 +49,16 @@ pub(crate) struct Draw {
     pub noise: f64,
 }
 
-/// States with the policy's own actions: its probabilities, or one draw.
+/// States with the policy's own actions: the probabilities of a lone choice, or else one draw.
 #[derive(Clone, Default)]
 pub(crate) struct Choices {
     pub pairs: Pairs,
     /// The policy's forward pass.
     pub tape: Tape,
-    /// For continuous actions, the draws behind each.
+    /// The draws behind each row's real components.
     pub draws: Vec<Draw>,
+    /// The probabilities of each row's options.
+    pub chances: Vec<f32>,
     probabilities: Vec<f64>,
 }
 
@@ -83,6 +88,8 @@ pub(crate) struct Source<'a> {
     pub policy: &'a Network,
     /// Its layers, which within a round are newer than its parameters.
     pub layers: &'a Mlp,
+    /// Likewise its convolutions, which the critic shares and trains.
+    pub convolutions: &'a Convolutions,
 }
 
 /// What `shadow_reward` pays for a step of `episode`.
@@ -110,20 +117,22 @@ impl Source<'_> {
         self.replay.place((share * self.replay.step_count() as f64) as u64)
     }
 
-    /// Which actions are allowed at `place`. Empty if all are.
+    /// Which options are allowed at `place`. Empty if all are.
     pub(crate) fn mask(&self, place: Place) -> &[bool] {
-        let count = self.policy.spaces.actions.count();
+        let count = self.policy.spaces.actions.options();
         self.episode(place).steps.masks.get(place.step * count..(place.step + 1) * count).unwrap_or_default()
     }
 
     /// The entropy that the temperature aims for at `place`.
     pub(crate) fn target_entropy(&self, place: Place) -> f64 {
-        let (learning, count) = (&self.problem.settings.learning, self.policy.spaces.actions.count());
-        if !self.policy.bounds().is_empty() {
-            return learning.component_entropy * count as f64;
-        }
-        let allowed = count - self.mask(place).iter().filter(|allowed| !**allowed).count();
-        learning.entropy_share * (allowed.max(1) as f64).ln()
+        let (learning, mask) = (&self.problem.settings.learning, self.mask(place));
+        let of_choice = |choice: std::ops::Range<usize>| {
+            let allowed = choice.len() - mask.get(choice).unwrap_or_default().iter().filter(|allowed| !**allowed).count();
+            (allowed.max(1) as f64).ln()
+        };
+        let free = (0..self.policy.deviation_count()).filter(|&j| !self.policy.is_pinned(j)).count();
+        learning.entropy_share * self.policy.spaces.actions.choices().map(of_choice).sum::<f64>()
+            + learning.component_entropy * free as f64
     }
 
     fn logged_action(&self, place: Place) -> &[f32] {
@@ -134,39 +143,37 @@ impl Source<'_> {
     /// Writes the states at `places`, and makes room for their actions.
     fn gather(&self, places: &[Place], pairs: &mut Pairs) {
         let (policy, horizon) = (self.policy, self.problem.objective.horizon);
-        let inputs = policy.spaces.inputs();
+        let inputs = policy.inputs();
         let width = inputs + usize::from(horizon.is_some());
         pairs.rows = places.len();
         pairs.actions.clear();
         pairs.actions.resize(places.len() * policy.spaces.actions.count(), 0.0);
-        let rows = pairs.inputs.reuse(places.len() * width).chunks_exact_mut(width);
+        let rows = pairs.inputs.reuse(places.len() * width).chunks_exact_mut(width).zip(places).map(|(row, &place)| {
+            if let Some(horizon) = horizon {
+                row[inputs] = time_input(place.step, horizon);
+            }
+            (&mut row[..inputs], (&self.episode(place).steps.observations, place.step))
+        });
         fitgrad_numerics::simd::vectorised(
             #[inline(always)]
-            || {
-                for (row, &place) in rows.zip(places) {
-                    let observations = &self.episode(place).steps.observations;
-                    policy.scaling.apply(&policy.spaces.axes, observations, place.step, &mut row[..inputs]);
-                    if let Some(horizon) = horizon {
-                        row[inputs] = time_input(place.step, horizon);
-                    }
-                }
-            },
+            || policy.write_inputs(self.convolutions, &mut pairs.film, rows),
         );
     }
 
     /// Writes the steps at `places`, with the actions that were taken.
     fn logged(&self, places: &[Place], pairs: &mut Pairs) {
         self.gather(places, pairs);
-        let bounds = self.policy.bounds();
-        for (row, &place) in pairs.actions.chunks_exact_mut(self.policy.spaces.actions.count()).zip(places) {
+        let (policy, actions) = (self.policy, &self.policy.spaces.actions);
+        let options = actions.options();
+        for (row, &place) in pairs.actions.chunks_exact_mut(actions.count()).zip(places) {
             let action = self.logged_action(place);
-            if bounds.is_empty() {
-                row[action[0] as usize] = 1.0;
+            for (choice, &position) in actions.choices().zip(action) {
+                row[choice.start + position as usize] = 1.0;
             }
-            for ((unit, &x), &bounds) in row.iter_mut().zip(action).zip(bounds) {
-                let (centre, half) = unit_scale(bounds);
-                let limit = if bounds.is_some() { 1.0 } else { INPUT_LIMIT };
-                *unit = (((f64::from(x) - centre) / half) as f32).clamp(-limit, limit);
+            for (j, (unit, &x)) in row[options..].iter_mut().zip(actions.components(action)).enumerate() {
+                let (centre, half) = policy.unit(j);
+                let limit = if policy.bounds(j).is_some() { 1.0 } else { INPUT_LIMIT };
+                *unit = if policy.is_pinned(j) { 0.0 } else { (((f64::from(x) - centre) / half) as f32).clamp(-limit, limit) };
             }
         }
     }
@@ -181,22 +188,29 @@ impl Source<'_> {
 
     /// Writes the states at `places`, with the policy's own actions.
     pub(crate) fn choose(&self, places: &[Place], choices: &mut Choices, random: &mut Random) {
-        let Choices { pairs, tape, draws, probabilities } = choices;
+        let Choices { pairs, tape, draws, chances, probabilities } = choices;
         self.gather(places, pairs);
         Self::run(self.layers, pairs, tape);
-        let count = self.policy.spaces.actions.count();
+        let (policy, actions) = (self.policy, &self.policy.spaces.actions);
+        let options = actions.options();
         draws.clear();
-        probabilities.resize(count, 0.0);
-        let rows = tape.outputs().chunks_exact(self.layers.width()).zip(pairs.actions.chunks_exact_mut(count));
+        chances.clear();
+        probabilities.resize(options, 0.0);
+        let rows = tape.outputs().chunks_exact(self.layers.width()).zip(pairs.actions.chunks_exact_mut(actions.count()));
         for ((outputs, action), &place) in rows.zip(places) {
-            if self.policy.bounds().is_empty() {
-                Network::probabilities(outputs, self.mask(place), probabilities);
-                action.iter_mut().zip(&*probabilities).for_each(|(weight, &p)| *weight = p as f32);
+            policy.chances(outputs, self.mask(place), probabilities);
+            chances.extend(probabilities.iter().map(|&p| p as f32));
+            if let Actions::Discrete(_) = actions {
+                action.copy_from_slice(&chances[chances.len() - options..]);
                 continue;
             }
-            for (j, unit) in action.iter_mut().enumerate() {
-                let draw = Draw { component: self.policy.component(outputs, j), noise: normal(random) };
-                *unit = (draw.component.bounded(draw.noise).0 as f32).clamp(-INPUT_LIMIT, INPUT_LIMIT);
+            for choice in actions.choices() {
+                action[choice.start + choose(&probabilities[choice], random)] = 1.0;
+            }
+            for (j, unit) in action[options..].iter_mut().enumerate() {
+                let draw = Draw { component: policy.component(&outputs[options..], j), noise: normal(random) };
+                let drawn = (draw.component.bounded(draw.noise).0 as f32).clamp(-INPUT_LIMIT, INPUT_LIMIT);
+                *unit = if policy.is_pinned(j) { 0.0 } else { drawn };
                 draws.push(draw);
             }
         }
@@ -204,13 +218,13 @@ impl Source<'_> {
 
     /// π/μ of the step at `place`, which is `row` of `choices`. NaN if a log did not give μ.
     fn ratio(&self, place: Place, choices: &Choices, row: usize) -> f64 {
-        let (action, count) = (self.logged_action(place), self.policy.spaces.actions.count());
+        let (action, actions) = (self.logged_action(place), &self.policy.spaces.actions);
         let behaviour = f64::from(self.episode(place).steps.log_probabilities[place.step]);
-        if choices.draws.is_empty() {
-            return f64::from(choices.pairs.actions[row * count + action[0] as usize]) * (-behaviour).exp();
-        }
-        let draws = choices.draws[row * count..][..count].iter().enumerate();
-        (draws.map(|(j, draw)| self.policy.explain(draw.component, action, j).1).sum::<f64>() - behaviour).exp()
+        let (chances, values) = (&choices.chances[row * actions.options()..], actions.components(action));
+        let taken = actions.choices().zip(action).map(|(choice, &position)| f64::from(chances[choice.start + position as usize]));
+        let draws = choices.draws[row * values.len()..].iter().zip(values).enumerate();
+        let log_density: f64 = draws.map(|(j, (draw, &value))| self.policy.explain(draw.component, value, j).1).sum();
+        taken.product::<f64>() * (log_density - behaviour).exp()
     }
 
     /// Writes the transitions that start at `places`, each of at most `longest` steps.

@@ -66,7 +66,7 @@ impl NetworkLearner {
     fn trained_for_safety(&self, problem: &Problem, clock: Clock, replay: &Replay) -> Option<Network> {
         const ROUNDS: u64 = 4;
         let AnyEstimator::Fitted(_) = self.estimator else { return None };
-        let mut shadow_reward = problem.cells.layout.zeros();
+        let (problem, mut shadow_reward) = (&self.for_estimator(problem), problem.cells.layout.zeros());
         for (limit, deviation) in problem.goal.limits.iter().zip(&self.selection.targets.deviations) {
             shadow_reward[limit.place] -= (limit.value.abs() + deviation).recip();
         }
@@ -74,7 +74,7 @@ impl NetworkLearner {
         let (mut fitted, mut random) =
             (Fitted::new(problem, &policy).ok()?, stream(problem.settings.seed, Purpose::Resample, clock.updates));
         let steps = problem.settings.learning.safety_share * replay.step_count() as f64;
-        let updates = updates_earned(problem, clock, steps as u64).div_ceil(ROUNDS);
+        let updates = updates_earned(problem, &policy, clock, steps as u64).div_ceil(ROUNDS);
         for round in 0..ROUNDS {
             let progress = round as f64 / (ROUNDS - 1) as f64;
             let task = Task { problem, replay, shadow_reward: &shadow_reward, updates, progress, improves: true, anchor: None };

@@ -2,7 +2,10 @@
 
 pub(crate) mod calibration;
 mod cloning;
+mod deadline;
+mod exploration;
 mod limits;
+mod narrowing;
 pub(crate) mod offline;
 mod on_policy;
 mod outcomes;
@@ -31,6 +34,7 @@ use fitgrad_common::policy::gaussian::Gaussian;
 use fitgrad_common::policy::{Network, Policy};
 use fitgrad_common::random::{Purpose, Random, stream};
 use fitgrad_common::spaces::Spaces;
+use narrowing::Narrowing;
 use on_policy::{Fresh, OnPolicy};
 use outcomes::{outcomes, sampled_occupancy};
 use policies::{first_network, sharpened};
@@ -78,10 +82,13 @@ impl NetworkLearner {
     pub(crate) fn new(problem: &Problem) -> Result<Self> {
         let gaussian = if problem.settings.estimator == Estimator::Fitted { Gaussian::Squashed } else { Gaussian::Clipped };
         let policy = first_network(problem, &as_vectors(problem).1, gaussian)?;
+        let keeps_scaling = problem.settings.start.is_some();
+        let narrowing =
+            Narrowing::new(&policy, &problem.settings.learning).filter(|_| !keeps_scaling && problem.goal.is_of_totals());
         Ok(Self {
             multipliers: Multipliers::default(),
             selection: Selection::default(),
-            schedule: Schedule { keeps_scaling: problem.settings.start.is_some(), ..Schedule::default() },
+            schedule: Schedule { keeps_scaling, narrowing, ..Schedule::default() },
             estimator: AnyEstimator::new(problem, &policy)?,
             moments: Moments::new(&policy.scaling, 0.0),
             record: Record::default(),
@@ -99,7 +106,7 @@ impl NetworkLearner {
         archive.section(sections::CANDIDATES, &mut self.selection)?;
         archive.section(sections::SCHEDULE, &mut self.schedule)?;
         if !archive.section(sections::ESTIMATOR, &mut self.estimator)? {
-            self.estimator = AnyEstimator::new(problem, &self.policy)?;
+            self.estimator = AnyEstimator::new(&self.for_estimator(problem), &self.policy)?;
         }
         if !archive.section(sections::MOMENTS, &mut self.moments)? {
             self.moments = Moments::new(&self.policy.scaling, clock.steps as f64);
@@ -127,6 +134,10 @@ impl NetworkLearner {
 
     pub(crate) fn wish(&self, problem: &Problem, clock: Clock) -> Wish {
         let learning = &problem.settings.learning;
+        if self.schedule.narrowing.is_some() {
+            let policy = for_actors(problem, &self.policy);
+            return Wish { policy, steps: learning.narrowing_steps, episodes: 1, reserve: 0.0, cut: None, hold: 1 };
+        }
         let least = if problem.goal.is_linear() { 1 } else { learning.least_episodes };
         let so_far = clock.steps as f64;
         let on_policy = |share: f64| (share * so_far).min(learning.most_on_policy_round).max(learning.least_on_policy_round);
@@ -142,7 +153,7 @@ impl NetworkLearner {
                 (size as f64 * on_policy(learning.on_policy_round_share / 4.0), 4 * size * least)
             }
         };
-        let policy = for_actors(problem, self.schedule.trial.as_ref().unwrap_or(&self.policy));
+        let policy = for_actors(problem, &self.acting(problem));
         let is_training = self.schedule.is_training(problem, clock);
         // Calibration needs only discounted totals, so long episodes are cut once little of those is left.
         let faded = (learning.calibration_weight.ln() / problem.objective.discount.ln()).abs().ceil();
@@ -159,7 +170,7 @@ impl NetworkLearner {
             },
             reserve: if is_training { self.schedule.trial_share(problem) } else { 0.0 },
             cut: (may_cut && 2.0 * faded < f64::from(self.schedule.longest)).then_some(faded.max(1.0) as u32),
-            hold: if self.schedule.wanders { learning.hold } else { 1 },
+            hold: if self.schedule.wanders && !self.schedule.softens { learning.hold } else { 1 },
         }
     }
 
@@ -170,6 +181,7 @@ impl NetworkLearner {
             Spaces::Table(table) => vectorise(episodes, &tabulate(&self.policy, table)),
             Spaces::Vector(_) => episodes.clone(),
         };
+        self.schedule.narrowing = None;
         self.rescale(problem, &episodes);
         let clone = cloning::clone_behaviour(&mut episodes, self.policy.clone(), &problem.settings.learning, &mut random);
         if problem.settings.start.is_none() {
@@ -219,13 +231,17 @@ impl NetworkLearner {
     ) -> Lesson {
         let problem = &*as_vectors(problem).0;
         let mut random = stream(problem.settings.seed, Purpose::Update, clock.updates);
+        if let Some(narrowing) = self.schedule.narrowing.take() {
+            return self.narrow(problem, clock, episodes, narrowing);
+        }
+        let acting = self.acting(problem);
         let trial = self.schedule.trial.take();
-        let acting = trial.as_ref().unwrap_or(&self.policy).clone();
         let episodes = match &problem.spec.spaces {
             Spaces::Table(table) => &vectorise(episodes, &tabulate(&acting, table)),
             Spaces::Vector(_) => episodes,
         };
         self.schedule.longest = episodes.lengths.iter().fold(self.schedule.longest, |longest, &length| longest.max(length));
+        self.watch_for_deadline(problem, episodes);
         // A resume may have brought more steps to train with, or lifted the budget.
         let (had_budget, has_budget) = (self.schedule.has_budget, problem.settings.budget.is_set());
         self.calibration.take_if(|_| (had_budget || has_budget) && self.schedule.is_training(problem, clock));
@@ -238,21 +254,18 @@ impl NetworkLearner {
 
         if let AnyEstimator::OnPolicy(_) = self.estimator {
             if trial.is_none() {
-                self.step_on_policy(problem, clock, episodes, &shadow_reward, &mut random);
+                self.step_on_policy(&self.for_estimator(problem), clock, episodes, &shadow_reward, &mut random);
             }
         } else {
             replay.extend(Episode::all(episodes, Some(clock.updates - 1)), &problem.cells);
             if trains {
                 self.rescale(problem, episodes);
-                self.fit(problem, clock, replay, &shadow_reward, &mut random);
+                self.fit(&self.for_estimator(problem), clock, replay, &shadow_reward, &mut random);
             }
         }
         let settled = self.settle(problem, clock, test, replay);
         self.schedule.trial = self.next_trial(problem, clock, replay);
-        // While all the policy's episodes earn the same there is no gradient to follow, and wandering costs nothing.
-        let is_blind = problem.settings.estimator == Estimator::Fitted && !self.selection.has_varied();
-        let explores = is_blind || is_warming_up(problem, clock, replay);
-        self.schedule.wanders = explores && self.schedule.trial.is_none() && clock.updates % 2 == 1;
+        self.plan_wandering(problem, clock, replay);
         Lesson { settled, ..self.lesson(problem, clock, test) }
     }
 
@@ -281,7 +294,7 @@ impl NetworkLearner {
     fn rescale(&mut self, problem: &Problem, episodes: &Episodes) {
         if !self.schedule.keeps_scaling {
             self.moments.add(&episodes.vector().observations);
-            self.policy.scaling = self.moments.scaling(&self.policy.spaces.axes, problem.settings.learning.least_deviation);
+            self.policy.scaling = self.moments.scaling_for(&self.policy, problem.settings.learning.least_deviation);
         }
     }
 
@@ -293,7 +306,7 @@ impl NetworkLearner {
             problem,
             replay,
             shadow_reward,
-            updates: updates_earned(problem, clock, steps),
+            updates: updates_earned(problem, &self.policy, clock, steps),
             progress: progress(problem, clock),
             improves: !is_warming_up(problem, clock, replay),
             anchor: None,
@@ -312,7 +325,7 @@ impl NetworkLearner {
         random: &mut Random,
     ) {
         // A new network acts alike under any scaling. Any other must be as it was when it made the episodes.
-        let is_new = clock.updates == 1 && problem.settings.start.is_none();
+        let is_new = self.moments.is_empty() && problem.settings.start.is_none();
         if is_new {
             self.rescale(problem, episodes);
         }

@@ -12,16 +12,20 @@ use fitgrad_numerics::layers::Activation;
 pub(super) fn first_network(problem: &Problem, spaces: &VectorSpaces, gaussian: Gaussian) -> Result<Network> {
     let settings = &problem.settings;
     spaces.check()?;
-    let hidden = settings.hidden.clone().unwrap_or_else(|| settings.usual_hidden(spaces.inputs()));
-    let widths = [&[spaces.inputs()], &hidden[..], &[spaces.actions.count()]].concat();
-    let size: f64 = widths.windows(2).map(|pair| (pair[0] as f64 + 1.0) * pair[1] as f64).sum();
+    let images = problem.images();
+    let usual = || settings.usual_hidden(spaces.inputs()).split_off(usize::from(!images.is_empty()));
+    let hidden = settings.hidden.clone().unwrap_or_else(usual);
+    let pixels: usize = images.iter().map(|image| image.axes().len()).sum();
+    let widths = [&[spaces.inputs() - pixels], &hidden[..], &[spaces.actions.count()]].concat();
+    let of_images = images.iter().flat_map(|image| &image.tower).map(|stage| stage.shape().size() as f64);
+    let size: f64 = widths.windows(2).map(|pair| (pair[0] as f64 + 1.0) * pair[1] as f64).chain(of_images).sum();
     if hidden.len() > 16 || hidden.contains(&0) || size > MOST_PARAMETERS as f64 {
         refuse!("a network has at most 16 hidden layers, none of them empty, and {MOST_PARAMETERS} parameters");
     }
     let activation = if settings.estimator == Estimator::Fitted { Activation::NormalisedRelu } else { Activation::Tanh };
     Ok(match &settings.start {
         Some(Policy::Network(start)) => exploring(start.clone()),
-        _ => Network::of_kind(spaces.clone(), &hidden, activation, gaussian, settings.seed),
+        _ => Network::of_kind(spaces.clone(), images, &hidden, activation, gaussian, settings.seed),
     })
 }
 
@@ -33,13 +37,13 @@ fn exploring(mut policy: Network) -> Network {
     policy
 }
 
-/// `policy` with its deviations divided, or its logits multiplied, by `sharpness`.
+/// `policy` with its deviations divided, and its logits multiplied, by `sharpness`.
 pub(super) fn sharpened(mut policy: Network, sharpness: f64) -> Network {
-    if policy.deviation_count() > 0 {
-        policy.log_deviations_mut().iter_mut().for_each(|x| *x -= sharpness.ln() as f32);
-    } else {
-        let last = policy.parameters.len() - policy.shapes()[policy.hidden.len()].size();
-        policy.parameters[last..].iter_mut().for_each(|x| *x *= sharpness as f32);
+    policy.log_deviations_mut().iter_mut().for_each(|x| *x -= sharpness.ln() as f32);
+    let (last, end, options) =
+        (policy.shapes()[policy.hidden.len()], policy.layer_parameters().len(), policy.spaces.actions.options());
+    for row in policy.parameters[end - last.size()..end].chunks_exact_mut(last.outputs) {
+        row[..options].iter_mut().for_each(|x| *x *= sharpness as f32);
     }
     policy
 }

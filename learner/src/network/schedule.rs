@@ -1,5 +1,7 @@
 //! How a run's budget is shared among warming up, training and trials.
 
+use super::deadline::Deadline;
+use super::narrowing::Narrowing;
 use crate::experience::replay::Replay;
 use crate::problem::{Estimator, Problem};
 use crate::progress::Clock;
@@ -11,8 +13,11 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Schedule {
     /// The policy on trial in the next round, if it is not the one being trained.
     pub trial: Option<Network>,
-    /// Whether the next round holds its noise, so that its episodes are no policy's own.
+    /// Whether the next round explores, so that its episodes are no policy's own.
     pub wanders: bool,
+    /// Whether it does so by a softer policy, and not by holding its noise.
+    #[serde(default)]
+    pub softens: bool,
     /// The steps of the run when the policy was last trained.
     pub trained_at: u64,
     /// Whether the policy has had a trial since then.
@@ -29,6 +34,11 @@ pub(crate) struct Schedule {
     /// Whether the last update had a budget.
     #[serde(default)]
     pub has_budget: bool,
+    /// The search for the size of the actions, which comes before all else.
+    #[serde(default)]
+    pub narrowing: Option<Narrowing>,
+    #[serde(default)]
+    pub deadline: Deadline,
 }
 
 impl Schedule {
@@ -60,9 +70,16 @@ pub(super) fn progress(problem: &Problem, clock: Clock) -> f64 {
 }
 
 /// The minibatches that `fitted` takes for these new `steps`.
-pub(super) fn updates_earned(problem: &Problem, clock: Clock, steps: u64) -> u64 {
+pub(super) fn updates_earned(problem: &Problem, policy: &Network, clock: Clock, steps: u64) -> u64 {
     let learning = &problem.settings.learning;
-    let ratio = (learning.least_updates / planned_steps(problem, clock)).min(1.0).max(learning.updates_per_step);
+    let ratio = match policy.images.iter().map(|image| image.products()).sum::<usize>() {
+        0 => (learning.least_updates / planned_steps(problem, clock)).min(1.0).max(learning.updates_per_step),
+        products => {
+            let reuse =
+                (learning.image_products / products as f64).min(learning.most_image_reuse).max(learning.least_image_reuse);
+            reuse / learning.image_batch as f64
+        }
+    };
     ((ratio * steps as f64).ceil() as u64).min(learning.most_updates)
 }
 

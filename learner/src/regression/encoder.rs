@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Encoder {
-    /// The components of a continuous action. Discrete actions have none here, and outputs of their own instead.
+    /// The options and real components of an action. A lone choice has none here, and outputs of its own instead.
     pub components: usize,
     pub kind: Kind,
 }

@@ -11,15 +11,20 @@ pub(crate) mod table;
 use crate::experience::replay::Place;
 use crate::experience::source::{Pairs, Source};
 use fitgrad_common::random::Random;
-use fitgrad_numerics::layers::Tape;
+use fitgrad_numerics::layers::{Gradient, Tape};
 
 /// A class of action values, fitted to the replay.
 pub(crate) trait Regression: Sync {
     /// One step of fitted iteration, equation (2) of the talk.
     fn fit(&mut self, source: &Source, random: &mut Random);
 
-    /// Writes a row for each of `pairs`: Q of each discrete action, or its derivative by each component of a continuous
-    /// one. Values are shares of the support's width, and may be off by a constant in each state.
+    /// What the last step found for the policy's convolutions, in shards with a gradient for each. Empty if it trains none.
+    fn image_gradients(&self) -> Vec<&[Gradient]> {
+        Vec::new()
+    }
+
+    /// Writes a row for each of `pairs`: Q with each option in place of the one taken, and its derivative by each real
+    /// component. Values are shares of the support's width, and may be off by a constant in each choice.
     fn action_values(&self, pairs: &Pairs, workspace: &mut Workspace, values: &mut Vec<f32>);
 
     /// The forward solve, on the steps at `places`. `chosen` has the policy's own actions at their states.

@@ -80,6 +80,11 @@ pub(crate) struct Selection {
     of_costs: Vec<Noise>,
     #[serde(default)]
     has_varied: bool,
+    /// The least total of an episode, and the recent share of episodes that earned exactly that.
+    #[serde(default)]
+    worst: Option<f64>,
+    #[serde(default)]
+    pub blank_share: f64,
     #[serde(default)]
     pub targets: Targets,
     /// The recent means of those of [`Outcomes`].
@@ -115,6 +120,10 @@ impl Selection {
         let learning = &problem.settings.learning;
         let memory = learning.noise_episodes;
         self.has_varied |= outcomes.totals.iter().any(|&total| total != self.of_totals.last.unwrap_or(outcomes.totals[0]));
+        for &total in &outcomes.totals {
+            self.blank_share += (f64::from(Some(total) == self.worst) - self.blank_share) / memory;
+            self.worst = Some(total.min(self.worst.unwrap_or(total)));
+        }
         self.of_totals.observe(&outcomes.totals, memory);
         self.of_values.observe(&outcomes.values, memory);
         self.of_costs.resize(outcomes.costs.len(), Noise::default());

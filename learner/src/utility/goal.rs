@@ -58,7 +58,7 @@ impl Goal {
     }
 
     /// Whether the goal is an ordinary cumulative reward.
-    pub(crate) fn is_cumulative(&self) -> bool {
+    pub fn is_cumulative(&self) -> bool {
         self.is_linear() && self.limits.is_empty()
     }
 }

@@ -2,6 +2,8 @@
 //!
 //! An [`Mlp`] holds parameters alone. What a pass leaves behind is on a [`Tape`], so threads can share one network.
 
+pub mod convolution;
+
 use crate::floats::Floats;
 use crate::normalised;
 use crate::simd::{self, LANES, Left, WIDE_LANES};
@@ -11,6 +13,9 @@ pub use normalised::EPSILON;
 
 /// A further input of a normalised network. Without it, the first normalisation would discard the size of the others.
 pub const CONSTANT_INPUT: f32 = 3.0;
+
+/// A gradient is summed over this many rows at a time, which stay in the cache. The order of its terms is the same for any.
+const CACHED_ROWS: usize = 128;
 
 /// What follows the weights of a hidden layer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -45,6 +50,7 @@ impl Shape {
     }
 
     /// Whether the layer is normalised.
+    #[inline]
     pub fn has_gain(self) -> bool {
         self.activation == Some(Activation::NormalisedRelu)
     }
@@ -309,15 +315,25 @@ impl Mlp {
             }
             self.undo_activation(tape, i, Some(by_rest));
             let (below, stride) = self.below(&tape.inputs, &tape.records, i);
-            match gradient.is_started {
-                true => simd::multiply(by_weights, Left::transposed(below, stride), &tape.slopes, width, None),
-                false => simd::product(by_weights, Left::transposed(below, stride), &tape.slopes, width),
+            for (block, (below, slopes)) in
+                below.chunks(CACHED_ROWS * stride).zip(tape.slopes.chunks(CACHED_ROWS * width)).enumerate()
+            {
+                match gradient.is_started || block > 0 {
+                    true => simd::multiply(by_weights, Left::transposed(below, stride), slopes, width, None),
+                    false => simd::product(by_weights, Left::transposed(below, stride), slopes, width),
+                }
             }
             if i > 0 {
                 self.undo_weights(tape, i);
             }
         }
         gradient.is_started = true;
+    }
+
+    /// After [`Mlp::backward`], the slopes by the inputs that [`Mlp::trainable`] named, row by row.
+    pub fn finish_backward<'t>(&self, tape: &'t mut Tape) -> impl Iterator<Item = &'t [f32]> + use<'t> {
+        self.undo_weights(tape, 0);
+        self.descend(tape, 0)
     }
 
     /// Propagates the slopes of [`Tape::outputs_and_slopes`] to the inputs that [`Mlp::trainable`] named, row by row.

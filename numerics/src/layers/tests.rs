@@ -117,3 +117,57 @@ fn input_slopes_match_finite_differences() {
         assert_is_derivative(&found, inputs, |inputs| weighted(shapes, last, parameters, inputs));
     });
 }
+
+mod convolutions {
+    use super::*;
+    use crate::layers::convolution::{Convolutions, Film, Stage};
+
+    /// The sides are not whole numbers of strides, so the last patches overlap the ones before.
+    const TOWER: [Stage; 3] = [
+        Stage { size: [6, 8], channels: 2, kernel: [3, 3], stride: [2, 2], outputs: 16 },
+        Stage { size: [3, 4], channels: 16, kernel: [2, 1], stride: [1, 2], outputs: 16 },
+        Stage { size: [2, 3], channels: 16, kernel: [2, 3], stride: [1, 1], outputs: 16 },
+    ];
+    const CORNERS: [(&[usize], &[usize]); 3] = [(&[0, 2, 3], &[0, 2, 4, 5]), (&[0, 1], &[0, 2, 3]), (&[0], &[0])];
+
+    fn plain_features(mut parameters: &[f64], image: &[f64]) -> Vec<f64> {
+        let mut image = image.to_vec();
+        for (stage, (tops, lefts)) in TOWER.iter().zip(CORNERS) {
+            let (own, mut next) = (parameters.split_off(..stage.shape().size()).unwrap(), Vec::new());
+            for (top, left) in tops.iter().flat_map(|top| lefts.iter().map(move |left| (top, left))) {
+                let pixels =
+                    (0..stage.kernel[0]).flat_map(|y| (0..stage.kernel[1]).map(move |x| (top + y) * stage.size[1] + left + x));
+                let patch: Vec<f64> =
+                    pixels.flat_map(|pixel| image[pixel * stage.channels..][..stage.channels].to_vec()).collect();
+                next.extend(plain(&[stage.shape()], 1, own, &patch));
+            }
+            image = next;
+        }
+        image
+    }
+
+    #[test]
+    fn two_towers_match_the_plain_formula_and_finite_differences() {
+        assert!(Stage::is_tower(&TOWER, [6, 8], 2) && !Stage::is_tower(&TOWER[..2], [6, 8], 2));
+        let size: usize = TOWER.iter().map(|stage| stage.shape().size()).sum();
+        let (parameters, images, weights) = (numbers(2 * size, 0.3), numbers(2 * 2 * 96, 1.1), numbers(2 * 32, 2.0));
+        let image = |row: usize, tower: usize| &images[(2 * row + tower) * 96..][..96];
+        let expected = |parameters: &[f64]| -> Vec<f64> {
+            (0..4).flat_map(|i| plain_features(&parameters[i % 2 * size..][..size], image(i / 2, i % 2))).collect()
+        };
+        let towers = Convolutions::new(vec![TOWER.to_vec(); 2], &singles(&parameters)).trainable();
+        let (mut film, mut features) = (Film::default(), [0.0; 64]);
+        for is_kept in [false, true] {
+            film.is_kept = is_kept;
+            let mut rows: Vec<&mut [f32]> = features.chunks_mut(32).collect();
+            towers.forward(&mut film, &mut rows, |row, tower, pixels| pixels.copy_from_slice(&singles(image(row, tower))));
+            assert!(
+                features.iter().zip(expected(&parameters)).all(|(&found, expected)| (f64::from(found) - expected).abs() < 1e-3)
+            );
+        }
+        let (mut gradients, mut total) = (Vec::new(), vec![0.0; parameters.len()]);
+        towers.backward(&mut film, &singles(&weights), &mut gradients);
+        towers.add_gradients(&gradients, &mut total);
+        assert_is_derivative(&total, &parameters, |parameters| crate::vector::dot(&expected(parameters), &weights));
+    }
+}

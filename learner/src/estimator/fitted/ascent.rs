@@ -63,8 +63,8 @@ impl Ascent {
         let is_first_order = matches!(source.problem.optimizer(), Optimizer::Soap | Optimizer::Adam);
         let naturalness = if is_first_order { learning.naturalness } else { 0.0 };
         let shaping = Shaping { temperature: self.temperature, anchor, naturalness, restraint: learning.restraint };
-        let batch = learning.batch_for(source.policy.spaces.inputs());
-        let (seed, sizes) = (random.next_u64(), learning.shard_sizes(batch));
+        let batch = learning.batch_for(source.policy);
+        let (seed, sizes) = (random.next_u64(), learning.shard_sizes(source.policy));
         self.shards.resize_with(sizes.len(), Shard::default);
         self.shards.par_iter_mut().zip(sizes).enumerate().for_each(|(number, (shard, rows))| {
             let mut random = stream(seed, Purpose::Update, number as u64);
@@ -73,7 +73,7 @@ impl Ascent {
             shard.pull_back(source, shaping);
         });
         let excess = self.shards.iter().map(|shard| shard.excess).sum::<f64>() / batch as f64;
-        let is_discrete = source.policy.bounds().is_empty();
+        let is_discrete = source.policy.spaces.actions.options() > 0;
         let rate = if is_discrete || anchor.is_some() { learning.discrete_temperature_rate } else { learning.temperature_rate };
         if excess.is_finite() {
             self.temperature = (self.temperature * (rate * excess.clamp(-1.0, 1.0)).exp()).clamp(TEMPERATURES.0, TEMPERATURES.1);

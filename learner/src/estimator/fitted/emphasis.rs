@@ -23,11 +23,11 @@ pub(crate) struct Emphasis {
 }
 
 impl Emphasis {
-    /// Solves for ω on an even sample of the replay, and finds the gradient there with its variance.
-    pub(super) fn new(source: &Source, regression: &dyn Regression, random: &mut Random) -> Self {
+    /// Solves for ω on an even sample of this many `steps` of the replay, and finds the gradient there with its variance.
+    pub(super) fn new(source: &Source, regression: &dyn Regression, steps: usize, random: &mut Random) -> Self {
         let learning = &source.problem.settings.learning;
         let all = source.replay.step_count();
-        let count = all.min(learning.solve_steps as u64);
+        let count = all.min(steps as u64);
         let mut shard = Shard::default();
         shard.places =
             (0..count).map(|i| source.replay.place(random.random_range(i * all / count..(i + 1) * all / count))).collect();

@@ -4,6 +4,7 @@ mod ascent;
 mod emphasis;
 mod policy_gradient;
 mod support;
+mod vision;
 
 pub(crate) use policy_gradient::Anchor;
 
@@ -21,9 +22,10 @@ use fitgrad_common::Result;
 use fitgrad_common::policy::Network;
 use fitgrad_common::random::Random;
 use fitgrad_common::spaces::Spaces;
-use fitgrad_numerics::layers::Mlp;
+use fitgrad_numerics::layers::{Mlp, convolution::Convolutions};
 use serde::{Deserialize, Serialize};
 use support::Returns;
+use vision::Vision;
 
 #[derive(Clone, Serialize, Deserialize)]
 enum AnyRegression {
@@ -48,6 +50,8 @@ pub(crate) struct Fitted {
     /// The minibatches that the regression has been fitted to.
     fits: u64,
     ascent: Ascent,
+    #[serde(default)]
+    vision: Vision,
 }
 
 /// The work of one round.
@@ -70,9 +74,10 @@ impl Fitted {
     pub(crate) fn new(problem: &Problem, policy: &Network) -> Result<Self> {
         let regression = match (&problem.spec.spaces, &problem.settings.class) {
             (Spaces::Table(_), Class::Usual) => AnyRegression::Table(Box::new(Table::new(&problem.cells.layout))),
-            _ => AnyRegression::Critic(Box::new(Critic::new(problem, &policy.spaces)?)),
+            _ => AnyRegression::Critic(Box::new(Critic::new(problem, policy)?)),
         };
-        Ok(Self { regression, returns: Returns::default(), fits: 0, ascent: Ascent::new(problem, policy) })
+        let (ascent, vision) = (Ascent::new(problem, policy), Vision::new(problem, policy));
+        Ok(Self { regression, returns: Returns::default(), fits: 0, ascent, vision })
     }
 
     /// Whether the regression has yet to be fitted.
@@ -83,7 +88,7 @@ impl Fitted {
     /// `policy`, with the running average of its weights.
     pub(crate) fn averaged(&self, policy: &Network) -> Network {
         let mut averaged = policy.clone();
-        averaged.adopt(&self.ascent.average);
+        averaged.adopt(&self.ascent.average, &self.vision.average);
         averaged
     }
 
@@ -106,28 +111,38 @@ impl Fitted {
         } else {
             0
         };
-        let (regression, mut layers) = (self.regression.get(), policy.mlp().trainable(0));
+        let (regression, learning) = (self.regression.get(), &problem.settings.learning);
+        let (mut layers, mut convolutions) = (policy.mlp().trainable(0), policy.convolutions().trainable());
 
         for _ in 0..lead.max(1) {
-            regression.fit(&view.source(policy, &layers), random);
+            regression.fit(&view.source(policy, &layers, &convolutions), random);
+            self.vision.step(task, &mut convolutions, &regression.image_gradients());
         }
-        let emphasis = Emphasis::new(&view.source(policy, &layers), regression, random);
-        let steps = (task.updates - lead).div_ceil(problem.settings.learning.policy_delay);
+        let emphasis = Emphasis::new(&view.source(policy, &layers, &convolutions), regression, solve_steps(task, policy), random);
+        let steps = (task.updates - lead).div_ceil(learning.policy_delay);
         let mut pending = vec![0.0; policy.parameters.len()];
         for step in 0..steps {
-            for _ in 0..problem.settings.learning.policy_delay {
-                regression.fit(&view.source(policy, &layers), random);
+            for _ in 0..learning.policy_delay {
+                regression.fit(&view.source(policy, &layers, &convolutions), random);
+                self.vision.step(task, &mut convolutions, &regression.image_gradients());
             }
-            self.ascent.find_gradient(&view.source(policy, &layers), regression, &emphasis, task.anchor, random);
+            self.ascent.find_gradient(&view.source(policy, &layers, &convolutions), regression, &emphasis, task.anchor, random);
             match problem.optimizer() {
                 Optimizer::Soap | Optimizer::Adam => self.ascent.step(task, policy, &mut layers),
                 _ => self.ascent.step_in_trust_region(task, policy, &mut layers, &mut pending, (step, steps)),
             }
         }
         self.fits += task.updates.max(1);
-        policy.adopt(&layers);
+        policy.adopt(&layers, &convolutions);
         emphasis
     }
+}
+
+/// The steps of the two solves. With images each is as dear as one of a minibatch, and there are few of those.
+fn solve_steps(task: Task, policy: &Network) -> usize {
+    let learning = &task.problem.settings.learning;
+    let affordable = (learning.image_solve_share * (task.updates as usize * learning.image_batch) as f64) as usize;
+    if policy.images.is_empty() { learning.solve_steps } else { affordable.clamp(learning.solve_steps / 8, learning.solve_steps) }
 }
 
 /// How a round sees the replay, apart from the policy.
@@ -138,9 +153,10 @@ struct View<'a> {
 }
 
 impl View<'_> {
-    fn source<'b>(&'b self, policy: &'b Network, layers: &'b Mlp) -> Source<'b> {
+    fn source<'b>(&'b self, policy: &'b Network, layers: &'b Mlp, convolutions: &'b Convolutions) -> Source<'b> {
         let Task { problem, replay, shadow_reward, progress, .. } = self.task;
-        Source { problem, replay, shadow_reward, progress, discount: self.discount, support: self.support, policy, layers }
+        let Self { discount, support, .. } = *self;
+        Source { problem, replay, shadow_reward, progress, discount, support, policy, layers, convolutions }
     }
 }
 

@@ -1,7 +1,7 @@
 //! From action values to the policy's parameters: Σ weight × ∇θ [E Q(s, a) - temperature × divergence(s)].
 //!
-//! The expectation is a sum over discrete actions, and one reparameterised draw of a continuous one. The divergence is from
-//! an anchor policy, or else from the uniform one, which makes it minus the entropy.
+//! The expectation is a sum over the options of each choice, and one reparameterised draw of each real component.
+//! The divergence is from an anchor policy, or else from the uniform one, which makes it minus the entropy.
 
 use crate::experience::replay::Place;
 use crate::experience::source::{Choices, Draw, Source};
@@ -56,38 +56,38 @@ impl Shard {
     pub(super) fn pull_back(&mut self, source: &Source, shaping: Shaping) {
         let policy = source.policy;
         let (count, width) = (policy.spaces.actions.count(), source.layers.width());
-        let Choices { pairs, tape, draws, .. } = &mut self.choices;
+        let (options, components) = (policy.spaces.actions.options(), policy.deviation_count());
+        let Choices { pairs, tape, draws, chances, .. } = &mut self.choices;
         if let Some(anchor) = shaping.anchor {
             Source::run(&anchor.layers, pairs, &mut self.anchor_tape);
         }
         self.by_deviation = vec![0.0; policy.deviation_count()];
         self.excess = 0.0;
-        let mut prior = vec![0.0; count];
+        let mut prior = vec![1.0; options];
+        let free = || (0..components).filter(|&j| !policy.is_pinned(j));
+        let of_choices: f64 = policy.spaces.actions.choices().map(|choice| (choice.len().max(2) as f64).ln()).sum();
+        let unit = (of_choices + free().count() as f64).max(0.5);
         let rows = tape.outputs_and_slopes().1.chunks_exact_mut(width).zip(self.values.chunks_exact(count));
-        for (row, ((slopes, values), action)) in rows.zip(pairs.action_rows()).enumerate() {
+        for (row, (slopes, values)) in rows.enumerate() {
             let anchored = shaping.anchor.map(|anchor| (anchor, &self.anchor_tape.outputs()[row * width..][..width]));
-            let (divergence, unit);
-            if policy.bounds().is_empty() {
-                let mask = source.mask(self.places[row]);
-                match anchored {
-                    Some((_, outputs)) => Network::probabilities(outputs, mask, &mut prior),
-                    None => prior.fill(1.0),
+            if let Some((_, outputs)) = anchored {
+                policy.chances(outputs, source.mask(self.places[row]), &mut prior);
+            }
+            let mut divergence = 0.0;
+            for choice in policy.spaces.actions.choices() {
+                let own = &chances[row * options..][choice.clone()];
+                divergence += softmax_slopes(own, &prior[choice.clone()], &values[choice.clone()], shaping, &mut slopes[choice]);
+            }
+            for j in free() {
+                let draw = draws[row * components + j];
+                let prior = anchored.map(|(anchor, outputs)| anchor.policy.component(&outputs[options..], j));
+                let found = gaussian_slopes(draw, prior, values[options + j].into(), shaping);
+                slopes[options + j] = found.by_mean as f32;
+                if policy.gaussian == Gaussian::Squashed {
+                    slopes[count + j] = found.by_log_deviation as f32 * draw.component.gate;
                 }
-                divergence = softmax_slopes(action, &prior, values, shaping, slopes);
-                unit = (count.max(2) as f64).ln();
-            } else {
-                let mut sum = 0.0;
-                for (j, &draw) in draws[row * count..][..count].iter().enumerate() {
-                    let prior = anchored.map(|(anchor, outputs)| anchor.policy.component(outputs, j));
-                    let found = gaussian_slopes(draw, prior, values[j].into(), shaping);
-                    slopes[j] = found.by_mean as f32;
-                    if policy.gaussian == Gaussian::Squashed {
-                        slopes[count + j] = found.by_log_deviation as f32 * draw.component.gate;
-                    }
-                    self.by_deviation[j] += found.by_log_deviation;
-                    sum += found.divergence;
-                }
-                (divergence, unit) = (sum, count as f64);
+                self.by_deviation[j] += found.by_log_deviation;
+                divergence += found.divergence;
             }
             self.excess += match shaping.anchor {
                 Some(anchor) => divergence / anchor.divergence.max(1e-9) - 1.0,

@@ -89,6 +89,8 @@ fn network(old: types::Network) -> Network {
         activation: Activation::Tanh,
         gaussian: Gaussian::Clipped,
         parameters: old.parameters,
+        images: Vec::new(),
+        units: Vec::new(),
     }
 }
 

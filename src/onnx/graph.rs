@@ -35,6 +35,14 @@ fn message() -> Message {
     Message::default()
 }
 
+fn integer_attribute(name: &str, value: i64) -> Message {
+    const INTEGER_ATTRIBUTE: i64 = 2;
+    message().with(1, name).number(3, value).number(20, INTEGER_ATTRIBUTE)
+}
+
+/// The domain of the operator that looks labels up.
+const LOOK_UPS: &str = "ai.onnx.ml";
+
 /// The type of a tensor's elements.
 #[derive(Clone, Copy)]
 pub(crate) enum Kind {
@@ -55,6 +63,7 @@ pub(crate) struct Graph {
     body: Message,
     notes: Message,
     values: usize,
+    uses_look_ups: bool,
 }
 
 impl Graph {
@@ -83,17 +92,38 @@ impl Graph {
     }
 
     fn named_node(&mut self, name: &str, operator: &str, inputs: &[&str], attributes: &[(&str, i64)]) {
-        const INTEGER_ATTRIBUTE: i64 = 2;
         let mut node = inputs.iter().fold(message(), |node, input| node.with(1, input)).with(2, name).with(4, operator);
-        attributes
-            .iter()
-            .for_each(|&(name, value)| node.add(5, message().with(1, name).number(3, value).number(20, INTEGER_ATTRIBUTE)));
+        attributes.iter().for_each(|&(name, value)| node.add(5, integer_attribute(name, value)));
         self.body.add(1, node);
     }
 
     pub(crate) fn node(&mut self, operator: &str, inputs: &[&str], attributes: &[(&str, i64)]) -> String {
         let name = self.fresh();
         self.named_node(&name, operator, inputs, attributes);
+        name
+    }
+
+    /// These `columns` of a matrix.
+    pub(crate) fn columns(&mut self, matrix: &str, columns: impl Iterator<Item = usize>) -> String {
+        let columns = self.integers(&columns.map(|column| column as i64).collect::<Vec<_>>());
+        self.node("Gather", &[matrix, &columns], &[("axis", 1)])
+    }
+
+    /// The columns of all `matrices`.
+    pub(crate) fn side_by_side(&mut self, matrices: &[String]) -> String {
+        self.node("Concat", &matrices.iter().map(String::as_str).collect::<Vec<_>>(), &[("axis", 1)])
+    }
+
+    /// Each of the integers `input`, as the one of `values` that stands for it among `keys`, or else as `missing`.
+    pub(crate) fn look_up(&mut self, input: &str, keys: &[i64], values: &[i64], missing: i64) -> String {
+        const INTEGERS_ATTRIBUTE: i64 = 7;
+        let list = |name, all: &[i64]| {
+            all.iter().fold(message().with(1, name), |list, &x| list.number(8, x)).number(20, INTEGERS_ATTRIBUTE)
+        };
+        let (name, missing) = (self.fresh(), integer_attribute("default_int64", missing));
+        let node = message().with(1, input).with(2, &name).with(4, "LabelEncoder").with(7, LOOK_UPS);
+        self.body.add(1, node.with(5, list("keys_int64s", keys)).with(5, list("values_int64s", values)).with(5, missing));
+        self.uses_look_ups = true;
         name
     }
 
@@ -114,7 +144,10 @@ impl Graph {
         self.notes.add(14, message().with(1, key).with(2, value));
     }
 
-    pub(crate) fn encode(self) -> Vec<u8> {
+    pub(crate) fn encode(mut self) -> Vec<u8> {
+        if self.uses_look_ups {
+            self.notes.add(8, message().with(1, LOOK_UPS).number(2, 2));
+        }
         self.notes.number(1, 8).with(2, "fitgrad").with(7, self.body.with(2, "policy")).with(8, message().number(2, 17)).0
     }
 }

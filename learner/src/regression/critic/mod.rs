@@ -4,24 +4,30 @@
 //! itself (C51). What its last layer reads is a linear class, on which the two solves run. With fixed features there is
 //! no other layer.
 
+mod counterfactuals;
+mod last_layer;
+
 use super::encoder::{Encoder, Kind};
 use super::features::Features;
-use super::solves::{self, LinearClass};
+use super::solves;
 use super::{Regression, Solution, Workspace};
 use crate::experience::replay::Place;
 use crate::experience::source::{Pairs, Source, Transitions};
 use crate::optimizer::soap::{Pace, Soap};
 use crate::problem::{Class, Problem};
-use fitgrad_common::policy::network::{MOST_PARAMETERS, first_parameters};
+use counterfactuals::Counterfactuals;
+use fitgrad_common::policy::network::{MOST_PARAMETERS, Network, first_parameters};
 use fitgrad_common::random::{Purpose, Random, stream};
-use fitgrad_common::spaces::{Actions, VectorSpaces};
+use fitgrad_common::spaces::Actions;
 use fitgrad_common::{Result, refuse};
 use fitgrad_numerics::atoms::Atoms;
 use fitgrad_numerics::layers::{Activation, Gradient, Mlp, Shape};
 use fitgrad_numerics::simd::{self, WIDE_LANES};
+use last_layer::LastLayer;
 use rand::Rng;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
+use std::ops::Range;
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Member {
@@ -38,6 +44,9 @@ struct Shard {
     /// The distribution that each transition's Q is fitted to.
     targets: Vec<f32>,
     gradients: Vec<Gradient>,
+    /// The sum over the members of the derivatives by the images' features, and the gradient of each convolution.
+    feature_slopes: Vec<f32>,
+    of_images: Vec<Gradient>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -49,6 +58,11 @@ pub(crate) struct Critic {
     heads: usize,
     dueling: f32,
     policy_pessimism: f32,
+    #[serde(default)]
+    counterfactuals: Counterfactuals,
+    /// The layers' inputs that are features of images.
+    #[serde(default)]
+    image_features: Range<usize>,
     #[serde(skip)]
     shards: Vec<Shard>,
 }
@@ -63,17 +77,22 @@ fn member_weight(means: &[Vec<f32>], member: usize, index: usize, pessimism: f32
 
 impl Critic {
     /// A critic of the problem's class that expects the middle of its support everywhere.
-    pub(crate) fn new(problem: &Problem, spaces: &VectorSpaces) -> Result<Self> {
+    pub(crate) fn new(problem: &Problem, policy: &Network) -> Result<Self> {
         let (settings, learning) = (&problem.settings, &problem.settings.learning);
-        let inputs = spaces.inputs() + usize::from(problem.objective.horizon.is_some());
-        let (components, heads) = match &spaces.actions {
-            Actions::Discrete(labels) => (0, 1 + labels.len()),
-            Actions::Box(bounds) => (bounds.len(), 1),
+        let inputs = policy.inputs() + usize::from(problem.objective.horizon.is_some());
+        let (components, heads, choices): (_, _, Vec<_>) = match &policy.spaces.actions {
+            Actions::Discrete(labels) => (0, 1 + labels.len(), Vec::new()),
+            actions => (actions.count(), 1, actions.choices().collect()),
         };
+        let trained = if settings.class == Class::Learned { policy.image_features() } else { 0 };
+        let image_features = components + policy.inputs() - trained..components + policy.inputs();
         let (kind, hidden, count) = match &settings.class {
             Class::Learned => {
-                let hidden = vec![learning.width_for(spaces.inputs()); learning.critic_layers];
-                (Kind::Learned { inputs, action_gain: learning.action_gain as f32 }, hidden, learning.critics)
+                let layers = (learning.critic_layers - usize::from(trained > 0)).max(1);
+                let hidden = vec![learning.width_for(policy.inputs()); layers];
+                // Many choices would drown a small state, whose interplay with each of them is what matters.
+                let share = (inputs as f64 / choices.len().max(1) as f64).min(1.0);
+                (Kind::Learned { inputs, action_gain: (learning.action_gain * share.sqrt()) as f32 }, hidden, learning.critics)
             }
             // Fixed features make the fit convex, so several critics would be the same one.
             class => {
@@ -82,7 +101,11 @@ impl Critic {
                 } else {
                     class
                 };
-                (Kind::Fixed(Features::new(class, inputs, spaces.axes.len(), 1 + 2 * components, settings.seed)?), Vec::new(), 1)
+                (
+                    Kind::Fixed(Features::new(class, inputs, policy.active_inputs(), 1 + 2 * components, settings.seed)?),
+                    Vec::new(),
+                    1,
+                )
             }
         };
         let encoder = Encoder { components, kind };
@@ -93,9 +116,12 @@ impl Critic {
         }
         let member = |number: usize| {
             let mut random = stream(settings.seed, Purpose::Parameters, 1 + number as u64);
-            let target = Mlp::new(&shapes, &first_parameters(&shapes, spaces.axes.len() + components, &mut random));
+            let target = Mlp::new(
+                &shapes,
+                &first_parameters(&shapes, policy.active_inputs() + components.min(policy.spaces.actions.width()), &mut random),
+            );
             Member {
-                online: target.clone().trainable(encoder.reach()),
+                online: target.clone().trainable(if trained > 0 { image_features.end } else { encoder.reach() }),
                 optimizer: Soap::new(&target, learning.widest_rotation),
                 target,
             }
@@ -106,7 +132,9 @@ impl Critic {
             atoms: Atoms::new(atoms),
             heads,
             dueling: learning.dueling as f32,
-            policy_pessimism: learning.policy_pessimism as f32,
+            policy_pessimism: if trained > 0 && heads > 1 { learning.image_pessimism } else { learning.policy_pessimism } as f32,
+            counterfactuals: Counterfactuals::new(choices, learning.counterfactuals),
+            image_features,
             shards: Vec::new(),
         })
     }
@@ -144,7 +172,9 @@ impl Critic {
         let Shard { transitions, workspace, targets, .. } = shard;
         self.predict(self.members.iter().map(|member| &member.target), &transitions.next, workspace);
         let atoms = self.atoms.places().len();
-        let pessimism = source.problem.settings.learning.pessimism as f32;
+        let learning = &source.problem.settings.learning;
+        let pessimism =
+            if !self.image_features.is_empty() && self.heads > 1 { learning.image_pessimism } else { learning.pessimism } as f32;
         let low = (source.support.low / source.support.width) as f32;
         let mut mixture = vec![0.0; atoms];
         targets.clear();
@@ -169,8 +199,10 @@ impl Critic {
     }
 
     /// Each member's gradient of the log-likelihood of the targets.
-    fn find_gradients(&self, shard: &mut Shard) {
-        let Shard { transitions, workspace, targets, gradients } = shard;
+    fn find_gradients(&self, shard: &mut Shard, source: &Source) {
+        let Shard { transitions, workspace, targets, gradients, feature_slopes, of_images } = shard;
+        feature_slopes.clear();
+        feature_slopes.resize(transitions.now.rows * self.image_features.len(), 0.0);
         self.predict(self.members.iter().map(|member| &member.online), &transitions.now, workspace);
         let atoms = self.atoms.places().len();
         gradients.resize_with(self.members.len(), Gradient::default);
@@ -190,14 +222,29 @@ impl Critic {
             );
             gradient.clear();
             member.online.backward(tape, gradient);
+            if !feature_slopes.is_empty() {
+                let rows = feature_slopes.chunks_exact_mut(self.image_features.len()).zip(member.online.finish_backward(tape));
+                rows.for_each(|(sums, slopes)| {
+                    sums.iter_mut().zip(&slopes[self.image_features.clone()]).for_each(|(sum, x)| *sum += x)
+                });
+            }
         }
+        if !feature_slopes.is_empty() {
+            of_images.iter_mut().for_each(Gradient::clear);
+            source.convolutions.backward(&mut transitions.now.film, feature_slopes, of_images);
+        }
+    }
+
+    /// Q of distribution number `index` of the last prediction, as the policy's step weighs the members.
+    fn value(&self, means: &[Vec<f32>], index: usize) -> f32 {
+        (0..means.len()).map(|member| member_weight(means, member, index, self.policy_pessimism) * means[member][index]).sum()
     }
 
     fn pace(&self, source: &Source) -> Pace {
         let (settings, learning) = (&source.problem.settings, &source.problem.settings.learning);
         let is_fixed = matches!(self.encoder.kind, Kind::Fixed(_));
         // The penalty is on the sum over the replay, of which a minibatch is a share.
-        let ridge = settings.ridge.filter(|_| is_fixed).unwrap_or(0.0) * learning.batch_for(source.policy.spaces.inputs()) as f64
+        let ridge = settings.ridge.filter(|_| is_fixed).unwrap_or(0.0) * learning.batch_for(source.policy) as f64
             / source.replay.step_count() as f64;
         Pace {
             rate: learning.fading(source.progress) * learning.critic_rate * if is_fixed { learning.linear_gain } else { 1.0 },
@@ -210,15 +257,16 @@ impl Critic {
 impl Regression for Critic {
     fn fit(&mut self, source: &Source, random: &mut Random) {
         let learning = &source.problem.settings.learning;
-        let (seed, sizes) = (random.next_u64(), learning.shard_sizes(learning.batch_for(source.policy.spaces.inputs())));
+        let (seed, sizes) = (random.next_u64(), learning.shard_sizes(source.policy));
         let mut shards = std::mem::take(&mut self.shards);
         shards.resize_with(sizes.len(), Shard::default);
         shards.par_iter_mut().zip(sizes).enumerate().for_each(|(number, (shard, rows))| {
             let mut random = stream(seed, Purpose::Update, number as u64);
             let places: Vec<Place> = (0..rows).map(|_| source.random_place(&mut random)).collect();
+            shard.transitions.now.film.is_kept = true;
             source.transitions(&places, learning.longest_trace, &mut shard.transitions, &mut random);
             self.find_targets(shard, source);
-            self.find_gradients(shard);
+            self.find_gradients(shard, source);
         });
         let pace = self.pace(source);
         self.members.par_iter_mut().enumerate().for_each(|(number, member)| {
@@ -228,6 +276,10 @@ impl Regression for Critic {
         self.shards = shards;
     }
 
+    fn image_gradients(&self) -> Vec<&[Gradient]> {
+        self.shards.iter().map(|shard| &shard.of_images[..]).filter(|gradients| !gradients.is_empty()).collect()
+    }
+
     fn action_values(&self, pairs: &Pairs, workspace: &mut Workspace, values: &mut Vec<f32>) {
         self.predict(self.members.iter().map(|member| &member.online), pairs, workspace);
         let Workspace { tapes, means, features } = workspace;
@@ -235,8 +287,7 @@ impl Regression for Critic {
         values.clear();
         if self.heads > 1 {
             let indices = (0..pairs.rows).flat_map(|row| row * self.heads + 1..(row + 1) * self.heads);
-            return values
-                .extend(indices.map(|i| (0..means.len()).map(|member| weight(member, i) * means[member][i]).sum::<f32>()));
+            return values.extend(indices.map(|index| self.value(means, index)));
         }
         values.resize(pairs.actions.len(), 0.0);
         let places = self.atoms.places();
@@ -256,6 +307,10 @@ impl Regression for Critic {
             );
             self.encoder.add_action_slopes(pairs, features, member.online.input_slopes(tape), values);
         }
+        self.counterfactuals.write(pairs, values, |changed| {
+            self.predict(self.members.iter().map(|member| &member.online), changed, workspace);
+            (0..changed.rows).map(|row| self.value(&workspace.means, row)).collect()
+        });
     }
 
     fn occupancy_weights(&self, source: &Source, places: &[Place], chosen: &Pairs, random: &mut Random) -> Solution {
@@ -266,58 +321,5 @@ impl Regression for Critic {
         let most = if let Kind::Fixed(_) = self.encoder.kind { learning.solve_fixed_features } else { learning.solve_features };
         let used = (most / slots).saturating_sub(1).min(available);
         solves::solve(&LastLayer { critic: self, slots, used, available }, source, places, chosen, random)
-    }
-}
-
-/// The first `used` features of the first member's last layer and a constant, in a slot for each discrete action.
-struct LastLayer<'a> {
-    critic: &'a Critic,
-    slots: usize,
-    used: usize,
-    available: usize,
-}
-
-impl LastLayer<'_> {
-    fn run(&self, pairs: &Pairs) -> (&Mlp, Workspace) {
-        let (layers, mut workspace) = (&self.critic.members[0].online, Workspace::default());
-        self.critic.predict([layers].into_iter(), pairs, &mut workspace);
-        (layers, workspace)
-    }
-}
-
-impl LinearClass for LastLayer<'_> {
-    fn size(&self) -> usize {
-        self.slots * (self.used + 1)
-    }
-
-    fn features(&self, pairs: &Pairs, rows: std::slice::ChunksExactMut<f32>) {
-        let (layers, workspace) = self.run(pairs);
-        for ((row, features), action) in rows.zip(layers.features(&workspace.tapes[0])).zip(pairs.action_rows()) {
-            for (head, weight) in self.critic.heads_of(action) {
-                let slot = &mut row[head.saturating_sub(1) * (self.used + 1)..][..=self.used];
-                slot.iter_mut().zip(features).for_each(|(to, feature)| *to = weight * feature);
-                slot[self.used] = weight;
-            }
-        }
-    }
-
-    fn action_values(&self, pairs: &Pairs, all_weights: &[Vec<f32>]) -> Vec<Vec<f32>> {
-        let (layers, mut workspace) = self.run(pairs);
-        let tape = &mut workspace.tapes[0];
-        let under = |weights: &Vec<f32>| {
-            if self.critic.heads > 1 {
-                let value = |features: &[f32], slot: &[f32]| {
-                    slot[self.used] + features.iter().zip(&slot[..self.used]).map(|(a, b)| a * b).sum::<f32>()
-                };
-                let slots = || weights.chunks_exact(self.used + 1);
-                return layers.features(tape).flat_map(|features| slots().map(move |slot| value(features, slot))).collect();
-            }
-            let mut weights = weights[..self.used].to_vec();
-            weights.resize(self.available, 0.0);
-            let mut values = vec![0.0; pairs.actions.len()];
-            self.critic.encoder.add_action_slopes(pairs, &workspace.features, layers.feature_slopes(tape, &weights), &mut values);
-            values
-        };
-        all_weights.iter().map(under).collect()
     }
 }

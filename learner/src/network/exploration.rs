@@ -1,0 +1,76 @@
+//! What a network's rounds do to find out about their environment, beside following the policy.
+
+use super::narrowing::Narrowing;
+use super::outcomes::sampled_occupancy;
+use super::policies::sharpened;
+use super::schedule::{is_warming_up, progress};
+use super::{AnyEstimator, NetworkLearner};
+use crate::experience::replay::Replay;
+use crate::problem::{Estimator, Problem};
+use crate::progress::{Clock, Diagnostics, Lesson};
+use crate::uncertainty::Gauges;
+use crate::utility::Utility;
+use fitgrad_common::episodes::Episodes;
+use fitgrad_common::policy::Network;
+use fitgrad_common::spaces::Spaces;
+
+impl NetworkLearner {
+    /// The network of the next round.
+    pub(super) fn acting(&self, problem: &Problem) -> Network {
+        match &self.schedule.trial {
+            Some(trial) => trial.clone(),
+            None if self.schedule.wanders && self.schedule.softens => {
+                sharpened(self.policy.clone(), problem.settings.learning.softening.recip())
+            }
+            None => self.policy.clone(),
+        }
+    }
+
+    /// Decides whether the next round explores, and how.
+    pub(super) fn plan_wandering(&mut self, problem: &Problem, clock: Clock, replay: &Replay) {
+        // While all the policy's episodes earn the same there is no gradient to follow, and wandering costs nothing.
+        let is_blind = problem.settings.estimator == Estimator::Fitted && !self.selection.has_varied();
+        let explores = is_blind || is_warming_up(problem, clock, replay);
+        self.schedule.softens = !explores && self.is_missing_reward(problem);
+        self.schedule.wanders = (explores || self.schedule.softens) && self.schedule.trial.is_none() && clock.updates % 2 == 1;
+    }
+
+    /// Starts the critics afresh if `episodes` change what is known of a deadline.
+    pub(super) fn watch_for_deadline(&mut self, problem: &Problem, episodes: &Episodes) {
+        let before = self.schedule.deadline.steps;
+        if problem.objective.horizon.is_none() && matches!(problem.spec.spaces, Spaces::Vector(_)) {
+            self.schedule.deadline.observe(episodes, problem.settings.learning.deadline_episodes);
+        }
+        if self.schedule.deadline.steps != before {
+            self.estimator =
+                AnyEstimator::new(&self.for_estimator(problem), &self.policy).expect("the class was checked at the start");
+        }
+    }
+
+    /// Whether many recent episodes have found nothing of a sparse reward that others have found.
+    fn is_missing_reward(&self, problem: &Problem) -> bool {
+        let is_fitted = problem.settings.estimator == Estimator::Fitted && problem.goal.is_cumulative();
+        is_fitted && self.selection.has_varied() && self.selection.blank_share > problem.settings.learning.blank_share
+    }
+
+    /// The problem as the estimator should take it now: with any deadline as its horizon, and the entropy that it needs.
+    pub(super) fn for_estimator(&self, problem: &Problem) -> Problem {
+        let mut own = problem.clone();
+        own.objective.horizon = own.objective.horizon.or(self.schedule.deadline.steps);
+        if self.is_missing_reward(problem) {
+            let learning = &mut own.settings.learning;
+            learning.entropy_share = learning.entropy_share.max(learning.blank_entropy_share);
+        }
+        own
+    }
+
+    /// Takes a trial of a range of actions, from which nothing else is learned.
+    pub(super) fn narrow(&mut self, problem: &Problem, clock: Clock, episodes: &Episodes, narrowing: Narrowing) -> Lesson {
+        let (learning, occupancy) = (&problem.settings.learning, sampled_occupancy(problem, &self.policy, episodes));
+        let rewards = problem.cells.pay(episodes, &problem.goal.tangent(&occupancy, learning.smoothing).shadow_reward);
+        self.schedule.narrowing = narrowing.next(&mut self.policy, &rewards, 2.0 * progress(problem, clock) > 1.0, learning);
+        let unknown = Gauges { norm: f64::NAN, variance: f64::NAN, chi_square: f64::NAN };
+        let diagnostics = Diagnostics { utility: problem.goal.value(&occupancy), std_error: f64::NAN, ..unknown.into() };
+        Lesson { diagnostics, occupancy, ..Lesson::default() }
+    }
+}

@@ -1,0 +1,64 @@
+//! What a critic's last layer reads, as the linear class of the two solves.
+
+use super::Critic;
+use crate::experience::source::Pairs;
+use crate::regression::Workspace;
+use crate::regression::solves::LinearClass;
+use fitgrad_numerics::layers::Mlp;
+
+/// The first `used` features of the first member's last layer and a constant, in a slot for each discrete action.
+pub(super) struct LastLayer<'a> {
+    pub critic: &'a Critic,
+    pub slots: usize,
+    pub used: usize,
+    pub available: usize,
+}
+
+impl LastLayer<'_> {
+    fn run(&self, pairs: &Pairs) -> (&Mlp, Workspace) {
+        let (layers, mut workspace) = (&self.critic.members[0].online, Workspace::default());
+        self.critic.predict([layers].into_iter(), pairs, &mut workspace);
+        (layers, workspace)
+    }
+}
+
+impl LinearClass for LastLayer<'_> {
+    fn size(&self) -> usize {
+        self.slots * (self.used + 1)
+    }
+
+    fn features(&self, pairs: &Pairs, rows: std::slice::ChunksExactMut<f32>) {
+        let (layers, workspace) = self.run(pairs);
+        for ((row, features), action) in rows.zip(layers.features(&workspace.tapes[0])).zip(pairs.action_rows()) {
+            for (head, weight) in self.critic.heads_of(action) {
+                let slot = &mut row[head.saturating_sub(1) * (self.used + 1)..][..=self.used];
+                slot.iter_mut().zip(features).for_each(|(to, feature)| *to = weight * feature);
+                slot[self.used] = weight;
+            }
+        }
+    }
+
+    fn action_values(&self, pairs: &Pairs, all_weights: &[Vec<f32>]) -> Vec<Vec<f32>> {
+        let (layers, mut workspace) = self.run(pairs);
+        let tape = &mut workspace.tapes[0];
+        let under = |weights: &Vec<f32>| {
+            if self.critic.heads > 1 {
+                let value = |features: &[f32], slot: &[f32]| {
+                    slot[self.used] + features.iter().zip(&slot[..self.used]).map(|(a, b)| a * b).sum::<f32>()
+                };
+                let slots = || weights.chunks_exact(self.used + 1);
+                return layers.features(tape).flat_map(|features| slots().map(move |slot| value(features, slot))).collect();
+            }
+            let mut weights = weights[..self.used].to_vec();
+            weights.resize(self.available, 0.0);
+            let mut values = vec![0.0; pairs.actions.len()];
+            self.critic.encoder.add_action_slopes(pairs, &workspace.features, layers.feature_slopes(tape, &weights), &mut values);
+            self.critic.counterfactuals.write(pairs, &mut values, |changed| {
+                let value = |features: &[f32]| features.iter().zip(&weights).map(|(a, b)| a * b).sum();
+                layers.features(&self.run(changed).1.tapes[0]).map(value).collect()
+            });
+            values
+        };
+        all_weights.iter().map(under).collect()
+    }
+}
