@@ -5,10 +5,14 @@ use numpy::{Element, PyArrayDyn, PyArrayMethods, PyUntypedArray, PyUntypedArrayM
 use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyFloat, PyInt, PyList, PyMapping, PyString, PyTuple};
 
 /// The deepest nesting.
 const DEEPEST: usize = 32;
+
+static AS_ARRAY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+static NUMBER: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
 
 /// Gives `push` the numbers of `value` in the order of their indices, if it is an array of `T`.
 fn push_array<T: Element + Copy>(value: &Bound<PyAny>, push: impl FnOnce(&[T])) -> PyResult<bool> {
@@ -22,11 +26,13 @@ fn push_array<T: Element + Copy>(value: &Bound<PyAny>, push: impl FnOnce(&[T])) 
 fn push_nested(value: &Bound<PyAny>, numbers: &mut Observations, depth: usize) -> PyResult<()> {
     let py = value.py();
     let mut inner = |part: PyResult<Bound<PyAny>>| push_nested(&part?, numbers, depth + 1);
-    if value.is_instance_of::<PyFloat>() || value.is_instance_of::<PyInt>() {
+    let is_array = value.is_instance_of::<PyUntypedArray>();
+    let is_number = value.is_instance_of::<PyFloat>() || value.is_instance_of::<PyInt>();
+    if is_number || !is_array && value.is_instance(NUMBER.import(py, "numpy", "number")?)? {
         numbers.push(&[value.extract::<f64>()?]);
     } else if depth > DEEPEST {
         return Err(PyTypeError::new_err(format!("a value is nested more than {DEEPEST} deep")));
-    } else if value.is_instance_of::<PyUntypedArray>() || !push_parts(value, &mut inner, depth)? {
+    } else if is_array || !push_parts(value, &mut inner, depth)? {
         let is_pushed = push_array::<f32>(value, |all| numbers.push(all))?
             || push_array::<f64>(value, |all| numbers.push(all))?
             || push_array::<u8>(value, |all| numbers.push_bytes(all))?
@@ -35,7 +41,7 @@ fn push_nested(value: &Bound<PyAny>, numbers: &mut Observations, depth: usize) -
             // A boolean of NumPy's may be any byte, so it is never read as one of Rust's.
             let is_boolean = value.cast::<PyArrayDyn<bool>>().is_ok();
             let kind = if is_boolean { intern!(py, "uint8") } else { intern!(py, "float64") };
-            let converted = py.import(intern!(py, "numpy"))?.call_method1(intern!(py, "asarray"), (value, kind));
+            let converted = AS_ARRAY.import(py, "numpy", "asarray")?.call1((value, kind));
             let array = converted
                 .ok()
                 .filter(|_| !value.is_none())

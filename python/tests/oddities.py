@@ -218,6 +218,20 @@ class Spot(gymnasium.Env):
         return self.view, float(action == self.answer), True, False, {}
 
 
+class Switches(gymnasium.Env):
+    """An image in, and an action of several parts out."""
+
+    observation_space = spaces.MultiBinary((5, 5))
+    action_space = spaces.Dict(dial=spaces.Box(3, np.inf, (1,)), switches=spaces.MultiDiscrete([2, 3]))
+
+    def reset(self, *, seed=None, options=None):
+        self.view = (np.arange(25).reshape(5, 5) % (2 + seed % 5) == 0).astype(np.int8)
+        return self.view, {}
+
+    def step(self, action):
+        return self.view, action["switches"].sum() - abs(action["dial"][0] - self.view.sum()), True, False, {}
+
+
 class Licensed(Cued):
     """Holds the only licence, and starts a server. It also prints from below Python, and reads standard input."""
 

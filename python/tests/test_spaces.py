@@ -1,6 +1,8 @@
 """Actions and observations of every kind."""
 
 import pickle
+import shutil
+import types
 
 import fitgrad
 import gymnasium
@@ -8,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from gymnasium import spaces
-from oddities import Cued, Picker, Spot, exported, score
+from oddities import Cued, Picker, Spot, Switches, exported, score
 
 
 def a_space(random, depth=0):
@@ -150,3 +152,12 @@ def test_predict_takes_whatever_numpy_and_pandas_hold():
             policy.predict(wrong)
     with pytest.raises(ValueError, match="mask"):
         policy.predict(rows[0], action_mask=[0, 0])
+
+
+def test_a_stored_run_of_format_3_acts_as_it_did_and_goes_on():
+    shutil.copytree("tests/stored/3/gym-image", "run")
+    found = exported(types.SimpleNamespace(out="run"), np.float32([Switches().reset(seed=seed)[0].ravel() for seed in range(5)]))
+    np.testing.assert_allclose(
+        np.c_[found["probabilities"], found["mean"], found["action"]], np.loadtxt("run/outputs.txt"), atol=1e-3
+    )
+    assert fitgrad.train(Switches, out="run", resume=True, steps=200, quiet=True).result["resumed_from_steps"] == 100
