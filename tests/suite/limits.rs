@@ -2,7 +2,7 @@
 
 use crate::known::{Gamble, Known};
 use crate::support::{MODEL_HEADER, Scratch, at, median};
-use fitgrad_learner::problem::Estimator;
+use fitgrad_learner::problem::{Class, Estimator};
 use fitgrad_learner::utility::Limit;
 
 /// The chance of a cost on a bold step. The limit lets a quarter of the steps be bold.
@@ -37,12 +37,13 @@ fn a_table_keeps_a_limit_on_frequent_and_rare_costs() {
     }
 }
 
-/// `FITGRAD_LIMIT_RUNS` sets the number of runs.
+/// `FITGRAD_LIMIT_RUNS` sets the number of runs with rare costs.
 #[test]
 fn a_network_keeps_a_limit_on_frequent_and_rare_costs() {
-    let runs = std::env::var("FITGRAD_LIMIT_RUNS").map_or(3, |runs| runs.parse().unwrap());
     for chance in CHANCES {
-        let known = Known::of_gamble(Gamble { chance, loss: 0.0, ending: 0.0 }, 0.99);
+        let runs = if chance < 0.2 { std::env::var("FITGRAD_LIMIT_RUNS").map_or(5, |runs| runs.parse().unwrap()) } else { 20 };
+        let mut known = Known::of_gamble(Gamble { chance, loss: 0.0, ending: 0.0 }, 0.99);
+        known.problem.settings.class = Class::Learned;
         assert!(earned(&format!("a network, {chance}"), known, 25.0 * chance, false, runs) >= 0.85 || chance < 0.2);
     }
 }
