@@ -47,5 +47,5 @@ class Frames(gymnasium.Env[Any, Any]):
         return self.look(), reward, self.left == 0, False, {}
 
 
-gymnasium.register("Inventory-v0", Inventory, max_episode_steps=100)
-gymnasium.register("Frames-v0", Frames)
+gymnasium.register("Inventory-v0", f"{__name__}:Inventory", max_episode_steps=100)
+gymnasium.register("Frames-v0", f"{__name__}:Frames")
