@@ -18,10 +18,8 @@ from harness import FITGRAD, ROOT, WORK, figure, measure, packaged, spread, tabl
 def gymnasium() -> None:
     def rows() -> Iterator[list[object]]:
         for env, steps, seeds in [
-            ("CartPole-v1", 8000, 3),
             ("Blackjack-v1", 150_000, 5),
             ("FrozenLake8x8-v1", 60_000, 9),
-            ("LunarLander-v3", 100_000, 1),
         ]:
             found = measure([packaged(), ROOT / "benches/peers/gym_work.py", env, steps, seeds]).result
             yield [f"`gym:{env}`", figure(steps), spread(found["returns"]), spread(found["seconds"]), spread(found["shares"])]
