@@ -6,11 +6,20 @@ use fitgrad_common::policy::Stored;
 use fitgrad_common::{Error, Result};
 use fitgrad_learner::estimate::literal::Regressor;
 use fitgrad_learner::progress::{Clock, Diagnostics};
+use fitgrad_learner::utility::sampled::OfFeatures;
 use fitgrad_learner::utility::{Layout, Utility};
 use std::{ffi::OsString, ops::ControlFlow, sync::Arc};
 
 /// Makes a user's own utility, once the layout of occupancies and the names of the signals are known.
 pub type UtilityMaker = Box<dyn Fn(&Layout, &[String]) -> Result<Arc<dyn Utility>>>;
+
+/// A user's own utility.
+pub enum OwnUtility {
+    /// Of the occupancy of a table's pairs, or of a grid's.
+    OfPairs(UtilityMaker),
+    /// Of expected features.
+    OfFeatures(Arc<dyn OfFeatures>),
+}
 
 /// What an observer is shown after each update.
 pub struct Update<'a> {
@@ -48,7 +57,7 @@ pub struct Context {
     /// A pickled function that makes the environment of a `gym:` name.
     pub factory: Vec<u8>,
     /// The utilities that the names `custom-0`, `custom-1`, ... stand for.
-    pub utilities: Vec<UtilityMaker>,
+    pub utilities: Vec<OwnUtility>,
     /// The log that `--data` stands for.
     pub data: Option<Frame>,
     /// The policy that `--policy` stands for.

@@ -5,6 +5,7 @@
 mod commands;
 mod config;
 mod context;
+mod goal;
 mod onnx;
 pub mod plot;
 mod report;
@@ -14,10 +15,11 @@ mod terminal;
 mod trainer;
 
 pub use config::{Config, Options};
-pub use context::{Context, Observer, Outcome, Update, UtilityMaker};
+pub use context::{Context, Observer, Outcome, OwnUtility, Update, UtilityMaker};
 pub use fitgrad_actor::environments::{Description, Environment, Seat};
 pub use fitgrad_common::policy::{Agent, Manner, Policy};
 pub use fitgrad_common::{Error, Result, actions::Slot, observations::Observations, signals::Signal, spaces::Axis};
+pub use fitgrad_learner::utility::sampled::OfFeatures;
 pub use trainer::{Trained, Trainer};
 
 use commands::Command;

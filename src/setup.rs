@@ -1,7 +1,7 @@
-//! Turns options into environments, logs and problems.
+//! Turns options into environments, logs and settings.
 
 use crate::config::numbers::Whole;
-use crate::config::options::{Ending, EnvOptions, GoalOptions, LogOptions, RegressionOptions, TimeOptions};
+use crate::config::options::{Ending, EnvOptions, LogOptions, RegressionOptions, TimeOptions};
 use crate::context::Context;
 use crate::terminal::Progress;
 use fitgrad_actor::{environments, rollout::Rollouts};
@@ -9,26 +9,12 @@ use fitgrad_common::error::unknown;
 use fitgrad_common::files::features;
 use fitgrad_common::log::{Log, Reading};
 use fitgrad_common::policy::{Policy, Stored, Tabular};
-use fitgrad_common::spaces::{Spaces, Spec};
+use fitgrad_common::spaces::Spaces;
 use fitgrad_common::work::{Hosted, Recipe};
-use fitgrad_common::{Error, Result, refuse};
-use fitgrad_learner::cells::Cells;
+use fitgrad_common::{Result, refuse};
 use fitgrad_learner::objective::Objective;
 use fitgrad_learner::problem::{Class, Problem, Settings};
-use fitgrad_learner::utility::{Barrier, Coverage, Divergence, Goal, Limit, Linear, Utility, WorstCase};
-use std::{path::Path, sync::Arc};
-
-const UTILITIES: [&str; 6] = ["reward", "entropy", "coverage", "imitation", "worst-case", "barrier"];
-
-fn finite(text: &str) -> Option<f64> {
-    text.trim().parse().ok().filter(|number: &f64| number.is_finite())
-}
-
-/// Reads `SIGNAL=NUMBER`.
-fn signal_and_number<'a>(flag: &str, text: &'a str) -> Result<(&'a str, f64)> {
-    let parsed = text.rsplit_once('=').and_then(|(name, number)| Some((name.trim(), finite(number)?)));
-    parsed.ok_or_else(|| Error::Input(format!("--{flag} {text}: write SIGNAL=NUMBER, as in cost=0.05")))
-}
+use std::path::Path;
 
 impl EnvOptions {
     /// How to make the environment. `wanted` has what is asked of a hosted one.
@@ -61,7 +47,8 @@ impl EnvOptions {
         seed: u64,
         context: &Context,
     ) -> Result<(Recipe, Rollouts, Policy)> {
-        let recipe = self.recipe(Hosted { as_vectors: matches!(policy, Some(Policy::Network(_))), ..wanted }, context)?;
+        let as_vectors = policy.as_ref().map_or(wanted.as_vectors, |policy| matches!(policy, Policy::Network(_)));
+        let recipe = self.recipe(Hosted { as_vectors, ..wanted }, context)?;
         let rollouts = Rollouts::new(&recipe, seed, &*context.host)?;
         let spaces = &rollouts.spec().spaces;
         let policy = policy.map_or_else(|| Ok(Policy::uniform(spaces)), |policy| policy.adapt(spaces))?;
@@ -70,7 +57,7 @@ impl EnvOptions {
 }
 
 impl LogOptions {
-    fn reading(&self) -> Reading<'_> {
+    pub(crate) fn reading(&self) -> Reading<'_> {
         Reading {
             columns: &self.column,
             terminated: self.episodes_end.map(|end| end == Ending::Terminated),
@@ -131,132 +118,6 @@ impl RegressionOptions {
         let Some(class) = class else { refuse!("--features {text}: after the colon comes a whole number from 1") };
         Ok(Settings { seed, class, ridge: self.ridge.map(|ridge| ridge.0), per_step: self.per_step, ..Settings::default() })
     }
-}
-
-impl GoalOptions {
-    /// The signals that the goal names, other than the reward.
-    pub(crate) fn signal_names(&self) -> Vec<String> {
-        let bounded =
-            self.limit.iter().chain(&self.episode_limit).chain(&self.barrier).filter_map(|text| Some(text.rsplit_once('=')?.0));
-        let mut names: Vec<String> =
-            bounded.chain(self.signals.iter().map(String::as_str)).map(|name| name.trim().to_owned()).collect();
-        names.sort();
-        names.dedup_by(|a, b| a.eq_ignore_ascii_case(b));
-        names.retain(|name| !name.eq_ignore_ascii_case("reward"));
-        names
-    }
-
-    fn terms(&self, context: &Context) -> Result<Vec<(&str, f64)>> {
-        let mut terms = Vec::new();
-        for text in &self.utility {
-            let (name, weight) = text.split_once(':').unwrap_or((text, "1"));
-            if !UTILITIES.contains(&name) && custom(name, context).is_none() {
-                return Err(unknown("utility", name, &UTILITIES));
-            }
-            match finite(weight) {
-                Some(weight) if weight > 0.0 => terms.push((name, weight)),
-                Some(0.0) if self.utility.len() > 1 => {}
-                _ => refuse!("--utility {text}: the weight must be a positive number, or the sum would not be concave"),
-            }
-        }
-        let companions = [
-            ("worst-case", "signals", !self.signals.is_empty()),
-            ("barrier", "barrier", self.barrier.is_some()),
-            ("coverage", "coverage-features", self.coverage_features.is_some()),
-            ("imitation", "demonstrations", self.demonstrations.is_some()),
-        ];
-        for (name, flag, given) in companions {
-            // Custom utilities may read the named signals, and vectors have features of their own.
-            match (self.utility.iter().any(|text| text.split(':').next() == Some(name)), given) {
-                (true, false) if name != "coverage" => refuse!("--utility {name} needs --{flag}"),
-                (false, true) if name != "worst-case" || context.utilities.is_empty() => {
-                    refuse!("--{flag} has no effect without --utility {name}")
-                }
-                _ => {}
-            }
-        }
-        Ok(terms)
-    }
-
-    /// The problem of this goal in an environment that declares `spec`. Demonstrations are read as `logs` says.
-    pub(crate) fn problem(&self, mut spec: Spec, settings: Settings, logs: &LogOptions, context: &Context) -> Result<Problem> {
-        let (objective, terms) = (self.time.objective()?, self.terms(context)?);
-        for text in &self.range {
-            let parsed = text.rsplit_once('=').and_then(|(name, ends)| Some((name, ends.split_once(':')?)));
-            let parsed = parsed
-                .and_then(|(name, (low, high))| Some((name, finite(low)?, finite(high)?)))
-                .filter(|(_, low, high)| low <= high);
-            let Some((name, low, high)) = parsed else { refuse!("--range {text}: write SIGNAL=LOW:HIGH, as in reward=0:1") };
-            let signal = spec.signal(name)?;
-            let signal = &mut spec.signals[signal];
-            let range = signal.range.map_or((low, high), |known| (known.0.min(low), known.1.max(high)));
-            if signal.range != Some(range) {
-                (signal.range, signal.by_kind) = (Some(range), None);
-            }
-        }
-        let of_distribution = terms.iter().map(|term| term.0).find(|name| ["entropy", "coverage", "imitation"].contains(name));
-        if let Some(name) = of_distribution.filter(|_| objective.total().is_infinite()) {
-            refuse!("--utility {name} is of a distribution over time, so it needs a --discount under 1 or a --horizon");
-        }
-        let mut cells = Cells::new(&spec, objective);
-        if let (Spaces::Vector(spaces), true) = (&spec.spaces, of_distribution.is_some() || !context.utilities.is_empty()) {
-            cells = cells.with_grid(spaces, self.bins.map(|bins| bins.0 as usize))?;
-        }
-        let place = |name: &str| spec.signal(name).map(|signal| cells.layout.signal(signal));
-        let mut goal = Goal::default();
-        for (name, weight) in terms {
-            let utility: Arc<dyn Utility> = match (name, &self.barrier, custom(name, context)) {
-                (_, _, Some(make)) => {
-                    make(&cells.layout, &spec.signals.iter().map(|signal| signal.name.clone()).collect::<Vec<_>>())?
-                }
-                ("entropy", ..) => Arc::new(Divergence::entropy(&cells.layout)),
-                ("coverage", ..) => Arc::new(Coverage::new(&cells.layout, &self.coverage_features(&cells)?)?),
-                ("imitation", ..) => Arc::new(Divergence::imitation(&cells.layout, self.demonstrated(&spec, &cells, logs)?)),
-                ("worst-case", ..) => {
-                    Arc::new(WorstCase(self.signals.iter().map(|name| place(name.trim())).collect::<Result<_>>()?))
-                }
-                ("barrier", Some(text), _) => {
-                    let (signal, ceiling) = signal_and_number("barrier", text)?;
-                    goal.limits.push(Limit {
-                        name: signal.to_owned(),
-                        place: place(signal)?,
-                        value: ceiling,
-                        per_episode: false,
-                    });
-                    Arc::new(Barrier { place: place(signal)?, ceiling })
-                }
-                _ => Arc::new(Linear { place: place("reward")?, weight: 1.0 }),
-            };
-            goal.terms.push((weight, utility));
-        }
-        for (flag, texts, per_episode) in [("limit", &self.limit, false), ("episode-limit", &self.episode_limit, true)] {
-            for text in texts {
-                let (name, value) = signal_and_number(flag, text)?;
-                goal.limits.push(Limit { name: name.to_owned(), place: place(name)?, value, per_episode });
-            }
-        }
-        Ok(Problem { spec, objective, cells, goal, settings })
-    }
-
-    fn coverage_features(&self, cells: &Cells) -> Result<Vec<Vec<f64>>> {
-        match &self.coverage_features {
-            Some(path) => features::read(path, &cells.layout.table.states),
-            None => cells.grid_features().ok_or_else(|| Error::Input("--utility coverage needs --coverage-features".into())),
-        }
-    }
-
-    fn demonstrated(&self, spec: &Spec, cells: &Cells, logs: &LogOptions) -> Result<Vec<f64>> {
-        let (path, reading) =
-            (self.demonstrations.as_deref().unwrap_or(Path::new("")), Reading { demonstrations: true, ..logs.reading() });
-        // `--column` describes `--data` first, so demonstrations may also have the standard names.
-        let log =
-            Log::open(path, reading).or_else(|error| Log::open(path, Reading { columns: &[], ..reading }).or(Err(error)))?;
-        Ok(cells.demonstrated(&log.episodes(&spec.spaces)?, self.time.objective()?))
-    }
-}
-
-fn custom<'a>(name: &str, context: &'a Context) -> Option<&'a crate::UtilityMaker> {
-    context.utilities.get(name.strip_prefix("custom-")?.parse::<usize>().ok()?)
 }
 
 /// The policy that `path` names, or the one that the context holds.

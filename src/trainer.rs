@@ -1,9 +1,10 @@
 //! `fitgrad train`, for a Rust program.
 
 use crate::config::{Config, Options};
-use crate::context::{Context, Update};
+use crate::context::{Context, OwnUtility, Update};
 use fitgrad_actor::environments::Environment;
 use fitgrad_common::{Result, policy::Policy};
+use fitgrad_learner::utility::sampled::OfFeatures;
 use serde_json::Value;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
@@ -72,13 +73,24 @@ impl Trainer {
     }
 
     /// Adds a limit on a signal's expected discounted total.
-    pub fn limit(mut self, signal: &str, most: f64) -> Self {
-        let mut limits = match self.options.remove("limit") {
-            Some(Value::Array(limits)) => limits,
+    pub fn limit(self, signal: &str, most: f64) -> Self {
+        self.repeat("limit", format!("{signal}={most}"))
+    }
+
+    /// Adds your own utility with this `weight`. The reward then counts only if the option `utility` has named it.
+    pub fn utility(mut self, utility: impl OfFeatures + 'static, weight: f64) -> Self {
+        let name = format!("custom-{}:{weight}", self.context.utilities.len());
+        self.context.utilities.push(OwnUtility::OfFeatures(Arc::new(utility)));
+        self.repeat("utility", name)
+    }
+
+    fn repeat(mut self, name: &str, value: String) -> Self {
+        let mut values = match self.options.remove(name) {
+            Some(Value::Array(values)) => values,
             other => other.into_iter().collect(),
         };
-        limits.push(format!("{signal}={most}").into());
-        self.option("limit", limits)
+        values.push(value.into());
+        self.option(name, values)
     }
 
     /// Adds an observer, which is shown each update and may stop the run.

@@ -1,7 +1,9 @@
 //! The cells over which occupancies are measured: a table's own pairs, or a grid over vectors.
 
+use crate::experience::lattice::Lattice;
 use crate::objective::Objective;
 use crate::utility::Layout;
+use crate::utility::sampled::Coordinate;
 use fitgrad_common::episodes::{Episodes, Steps, VectorSteps, spans};
 use fitgrad_common::spaces::{Actions, Axis, Spaces, Spec, Table, VectorSpaces, unit_scale};
 use fitgrad_common::{Result, refuse};
@@ -18,33 +20,60 @@ const ACTION_BINS: usize = 3;
 pub struct Cells {
     /// The places.
     pub layout: Layout,
+    /// What utilities of the distribution are measured on, if not everything.
+    pub over: Vec<Coordinate>,
+    /// Those that the goal imitates.
+    pub demonstrations: Option<Arc<Episodes>>,
+    /// What a critic sees one-hot, once the first episodes have shown it.
+    pub(crate) lattice: Lattice,
     /// The vector spaces, with the number of bins along each axis, if there is a grid.
     grid: Option<(VectorSpaces, Vec<usize>)>,
 }
 
-/// The bin of `value`. An unbounded axis is squashed by the arctangent.
-fn bin(axis: Axis, bins: usize, value: f64) -> usize {
+/// How far along `axis` a `value` lies, from 0 to 1. An unbounded axis is squashed by the arctangent.
+pub(crate) fn share_of_axis(axis: Axis, value: f64) -> f64 {
     let share = match axis {
-        Axis::Whole(start, _) => return ((value - start as f64) as usize).min(bins - 1),
+        Axis::Whole(start, count) => (value - start as f64 + 0.5) / f64::from(count),
         Axis::Real(None) => 0.5 + value.atan() / std::f64::consts::PI,
         Axis::Real(bounds) => 0.5 + 0.5 * (value - unit_scale(bounds).0) / unit_scale(bounds).1,
     };
-    ((share * bins as f64) as usize).min(bins - 1)
+    share.clamp(0.0, 1.0)
+}
+
+fn bin(axis: Axis, bins: usize, value: f64) -> usize {
+    ((share_of_axis(axis, value) * bins as f64) as usize).min(bins - 1)
+}
+
+/// The first two Legendre polynomials at a `share` of the way along an axis, each with a mean square of 1.
+pub(crate) fn legendre(share: f64) -> [f64; 2] {
+    let x = 2.0 * share - 1.0;
+    [3f64.sqrt() * x, 5f64.sqrt() * (1.5 * x * x - 0.5)]
 }
 
 impl Cells {
     /// The pairs of a table. Vector spaces get no pairs, which serves utilities of signals alone.
     pub fn new(spec: &Spec, objective: Objective) -> Self {
         let table = if let Spaces::Table(table) = &spec.spaces { table.clone() } else { Arc::default() };
-        Self { layout: Layout { table, signals: spec.signals.len(), total: objective.total() }, grid: None }
+        let layout = Layout { table, signals: spec.signals.len(), estimated: 0, total: objective.total() };
+        Self { layout, over: Vec::new(), demonstrations: None, lattice: Lattice::default(), grid: None }
     }
 
-    /// Lays a grid over `spaces`, with `bins` along each real axis. Its cells are numbered with the last axis fastest.
+    /// The signals among [`Cells::over`].
+    pub(crate) fn over_signals(&self) -> impl Iterator<Item = usize> + '_ {
+        self.over.iter().filter_map(|coordinate| if let Coordinate::Signal(signal) = coordinate { Some(*signal) } else { None })
+    }
+
+    /// Lays a grid over `spaces`, with `bins` along each chosen real axis. Its cells are numbered with the last axis fastest.
     pub fn with_grid(self, spaces: &VectorSpaces, bins: Option<usize>) -> Result<Self> {
-        let real = spaces.axes.iter().filter(|axis| matches!(axis, Axis::Real(_))).count();
+        let is_chosen = |j: usize| self.over.is_empty() || self.over.contains(&Coordinate::Axis(j));
+        let real = (0..spaces.axes.len()).filter(|&j| is_chosen(j) && matches!(spaces.axes[j], Axis::Real(_))).count();
         let bins = bins.unwrap_or((DEFAULT_CELLS.powf(1.0 / real as f64) as usize).clamp(2, 20));
-        let counts: Vec<usize> =
-            spaces.axes.iter().map(|axis| if let Axis::Whole(_, count) = axis { *count as usize } else { bins }).collect();
+        let count = |(j, axis): (usize, &Axis)| match axis {
+            _ if !is_chosen(j) => 1,
+            Axis::Whole(_, count) => *count as usize,
+            Axis::Real(_) => bins,
+        };
+        let counts: Vec<usize> = spaces.axes.iter().enumerate().map(count).collect();
         let options: f64 = spaces.actions.choices().map(|choice| choice.len() as f64).product();
         let actions = options * (ACTION_BINS as f64).powi(spaces.actions.bounds().len() as i32);
         let states: f64 = counts.iter().map(|&count| count as f64).product();
@@ -54,7 +83,7 @@ impl Cells {
         let numbers = |count: f64| (0..count as usize).map(|number| number.to_string()).collect();
         let labels = if let Actions::Discrete(labels) = &spaces.actions { labels.clone() } else { numbers(actions) };
         let table = Table { grid_columns: (counts.len() == 2).then(|| counts[1] as u32), ..Table::full(numbers(states), labels) };
-        Ok(Self { layout: Layout { table: Arc::new(table), ..self.layout }, grid: Some((spaces.clone(), counts)) })
+        Ok(Self { layout: Layout { table: Arc::new(table), ..self.layout }, grid: Some((spaces.clone(), counts)), ..self })
     }
 
     /// The same pairs, for episodes whose one observation is the number of the state.
@@ -68,8 +97,7 @@ impl Cells {
         let features = |mut cell: usize| {
             let mut row = vec![1.0];
             for &count in counts.iter().rev() {
-                let x = (2 * (cell % count) + 1) as f64 / count as f64 - 1.0;
-                row.extend([3f64.sqrt() * x, 5f64.sqrt() * (1.5 * x * x - 0.5)].iter().take(count - 1));
+                row.extend(legendre(((cell % count) as f64 + 0.5) / count as f64).iter().take(count - 1));
                 cell /= count;
             }
             row
@@ -112,7 +140,7 @@ impl Cells {
                 steps.outcomes.iter().map(|&outcome| pay[outcome as usize]).collect()
             }
             Steps::Vector(steps) => {
-                let signals = steps.signals.chunks_exact(self.layout.signals);
+                let signals = steps.signals.chunks_exact(episodes.signals(0).len());
                 self.of(episodes)
                     .iter()
                     .zip(signals)
@@ -135,7 +163,7 @@ impl Cells {
             }
             Steps::Vector(steps) => {
                 for ((&pair, signals), &weight) in
-                    self.of(episodes).iter().zip(steps.signals.chunks_exact(self.layout.signals)).zip(weights)
+                    self.of(episodes).iter().zip(steps.signals.chunks_exact(episodes.signals(0).len())).zip(weights)
                 {
                     self.layout.visit(&mut occupancy, weight, pair, signals);
                 }

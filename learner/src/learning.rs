@@ -21,6 +21,12 @@ pub enum Scope {
     Images,
     /// Those that learn from a log.
     Logs,
+    /// Those with a utility that is estimated from a sample of vectors.
+    Sampled,
+    /// Those that imitate vectors.
+    Imitation,
+    /// Those that clone a log or demonstrations.
+    Cloning,
 }
 
 /// Declares [`Learning`]. Each line has a name, a type, the default, the least and greatest value, and a [`Scope`].
@@ -82,6 +88,8 @@ settings! {
     image_channels: usize = 16, 1 to 1024, Images;
     /// The features of an image, rounded likewise. Their layer takes the place of a first hidden one.
     image_features: usize = 128, 1 to 4096, Images;
+    /// A critic also sees a small space of whole numbers one-hot, if that takes at most this many inputs.
+    lattice_inputs: usize = 192, 0 to 4096, Small;
     /// The hidden layers of a critic.
     critic_layers: usize = 2, 1 to 16, Fitted;
     /// The critics of the learned class. One alone overestimates what it has not seen.
@@ -116,7 +124,7 @@ settings! {
     /// The same for images, in at least two shards.
     image_batch: usize = 64, 1 to 65536, Images;
     /// A step with images is drawn into minibatches this many times over the multiplications of one pass,
-    image_products: f64 = 2800000, 1 to 1e15, Images;
+    image_products: f64 = 2100000, 1 to 1e15, Images;
     /// but at least this many times,
     least_image_reuse: f64 = 3, 1e-3 to 1e6, Images;
     /// and at most this many.
@@ -264,6 +272,62 @@ settings! {
     /// Kinks of a utility are smoothed by this share of its size.
     smoothing: f64 = 0.1, 0 to 10, Any;
 
+    /// The rate at which the weights of `worst-case` descend: their logarithms move by this times a round's relative shortfall.
+    dual_rate: f64 = 0.15, 1e-6 to 1000, Fitted;
+    /// They also look this many rounds ahead, as in optimistic mirror descent, which damps their swings.
+    dual_lead: f64 = 2, 0 to 1000, Fitted;
+    /// Choices then keep this share of the uniform entropy, and the policy steps after every minibatch, at rates that do not fade.
+    kink_entropy_share: f64 = 0.6, 0 to 1, Fitted;
+    /// The mean of the policies converges sooner than any of them, so the last one tried is a clone of this last share of the replay.
+    mixture_share: f64 = 0.5, 0 to 1, Fitted;
+
+    /// A sampled term's shadow reward moves, and the replay is labelled again, once that costs at most this many steps for each new one.
+    relabelling: f64 = 100, 1 to 1e15, Sampled;
+    /// That reward is made from about this many recent episodes. With fewer, it would follow their tracks.
+    memory_episodes: f64 = 100, 1 to 1e9, Sampled;
+    /// The least weight of a round among them.
+    least_memory_rate: f64 = 0.03, 0 to 1, Sampled;
+    /// If the goal is only of the distribution, and no imitation, long episodes are cut in training once γᵗ is under this.
+    distribution_weight: f64 = 0.05, 1e-9 to 0.9, Sampled;
+    /// Where a shadow reward lasts for more steps than this, a step is paid at once for the rest.
+    shaping_steps: f64 = 10, 0 to 1e15, Sampled;
+    /// Entropy's shadow reward smooths over the distance that holds this share of the recent points.
+    neighbour_share: f64 = 0.12, 0 to 1, Sampled;
+    /// From this many nats over its mean it grows only by the logarithm.
+    surprise_knee: f64 = 2, 0 to 1e6, Sampled;
+    /// It pays the time after an end at least this many nats under that mean.
+    ending_margin: f64 = 1, 0 to 1e6, Sampled;
+    /// The hidden units of imitation's classifier.
+    classifier_width: usize = 64, 1 to 4096, Imitation;
+    /// Its minibatches for each step of experience,
+    classifier_updates: f64 = 0.05, 1e-6 to 100, Imitation;
+    /// and the most in a round.
+    most_classifier_updates: u64 = 200, 1 to 1e9, Imitation;
+    /// Its learning rate.
+    classifier_rate: f64 = 0.002, 0 to 1, Imitation;
+    /// Its weight decay.
+    classifier_decay: f64 = 0.3, 0 to 100, Imitation;
+    /// The share of its examples that are of the whole run, so that it does not forget what the policy has stopped doing.
+    past_share: f64 = 0.5, 0 to 1, Imitation;
+    /// Its log ratio is brought within this, by tanh.
+    log_ratio_limit: f64 = 4, 0.1 to 100, Imitation;
+    /// The clone is fitted to each demonstrated step this many times,
+    demonstration_passes: f64 = 200, 1 to 1e6, Imitation;
+    /// or this many for choices alone, which overfit sooner, with at least a third of `cloning_steps` in all,
+    choice_passes: f64 = 30, 1 to 1e6, Imitation;
+    /// unless its forward passes would take more multiplications than this.
+    demonstration_products: f64 = 2e10, 1 to 1e15, Imitation;
+    /// The deviation that training starts from, where bounds are ±1.
+    clone_deviation: f64 = 0.2, 1e-3 to 5, Imitation;
+    /// An error of the clone up to this is taken for its own, and not for noise in the demonstrations.
+    clone_error: f64 = 0.1, 0 to 5, Imitation;
+    /// The early rounds that are trials of the clone.
+    clone_trials: u64 = 3, 1 to 1e6, Imitation;
+    /// Another policy is written only if it beats the clone by this many standard errors of each.
+    clone_doubt: f64 = 2, 0 to 100, Imitation;
+    /// The pull of `fitted`'s policy to the demonstrated actions, as a share of the size of its own gradient.
+    demonstration_pull: f64 = 0.5, 0 to 100, Imitation;
+
     /// The gain of a multiplier's integral part, in units of the utility over the limit.
     integral_gain: f64 = 0.05, 0 to 100, Limits;
     /// Its further gain in proportion to itself, which finds a price of any size.
@@ -272,6 +336,12 @@ settings! {
     proportional_gain: f64 = 0.1, 0 to 100, Limits;
     /// Its further gain in proportion to the integral.
     proportional_growth: f64 = 0.3, 0 to 1, Limits;
+    /// A limit is cheap if at its price all of it is worth less than this share of the utility. It then gets a wide margin, and few steps.
+    cheap_share: f64 = 0.1, 0 to 1, Limits;
+    /// The gains of its multiplier fall as 1 / (1 + steps / this),
+    gain_steps: f64 = 3000, 1 to 1e15, Limits;
+    /// to this share.
+    least_gain: f64 = 0.1, 0 to 1, Limits;
     /// The noise of an episode's cost is pooled over about this many, since costs can be rare.
     cost_noise_episodes: f64 = 60, 1 to 1e9, Limits;
     /// Calibration gets this many steps for each that the test of the limits gets.
@@ -329,9 +399,9 @@ settings! {
     /// Behaviour cloning takes three passes of at most this many steps.
     cloning_steps: usize = 150000, 1 to 1e9, Logs;
     /// The steps in its minibatches.
-    cloning_batch: usize = 96, 1 to 65536, Logs;
+    cloning_batch: usize = 96, 1 to 65536, Cloning;
     /// Adam's rate in its first pass. The others have a third and a tenth of it.
-    cloning_rate: f64 = 0.003, 0 to 1, Logs;
+    cloning_rate: f64 = 0.003, 0 to 1, Cloning;
     /// From a log alone, the policy keeps within a KL divergence of this / (0.2 + `--caution`) of the clone.
     offline_divergence: f64 = 0.3, 0 to 1000, Logs;
     /// It aims inside a limit by this share of its value.

@@ -44,6 +44,11 @@ impl Objective {
         }
     }
 
+    /// The same over the steps after `step`, where that has a weight of 1.
+    pub fn after(self, step: usize) -> f64 {
+        Self { horizon: self.horizon.map(|horizon| horizon.saturating_sub(step as u32)), ..self }.remaining(1)
+    }
+
     /// γᵗ for each step in turn, and zero from the horizon on.
     pub fn weights(self) -> impl Iterator<Item = f64> {
         let powers =

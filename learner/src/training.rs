@@ -92,8 +92,13 @@ impl Training {
 
     /// Fills the replay from a checkpoint, whose episodes come after `forgotten` others, and takes up the budget as it is now.
     pub(crate) fn resume(&mut self, problem: &Problem, forgotten: u64, episodes: Vec<Episode>) {
-        if let Learner::Network(_) = self.learner {
+        if let Learner::Network(learner) = &mut self.learner {
             self.replay = NetworkLearner::replay_of(problem, forgotten, episodes);
+            let (layout, lesson) = (&problem.cells.layout, &mut self.lesson);
+            if layout.estimated > 0 && lesson.occupancy.len() > layout.zeros().len() {
+                lesson.occupancy = layout.carried_over(&lesson.occupancy, lesson.diagnostics.utility);
+                learner.leave_grid(problem);
+            }
         }
         if self.ending.reopen(problem.settings.budget, self.clock) {
             self.lesson.settled = None;
@@ -247,7 +252,9 @@ impl Training {
             Verdict::Retreat(test) => {
                 let (own, before) = (self.for_learner(problem), self.policy(problem));
                 let safer = match (self.report().cloned(), &mut self.learner) {
-                    (Some(report), Learner::Network(learner)) => learner.retreat(&own, self.clock, &test, &report, &self.replay),
+                    (Some(report), Learner::Network(learner)) => {
+                        learner.retreat(&own, self.clock, &test, &report, &mut self.replay)
+                    }
                     (_, Learner::Table(learner)) => learner.retreat(&own, self.clock, &test, &mut self.lesson),
                     _ => None,
                 };
@@ -301,6 +308,11 @@ impl Training {
     /// What fresh episodes showed of [`Training::policy`], once the run is over.
     pub fn report(&self) -> Option<&Report> {
         self.ending.assessment.as_ref()?.report.as_ref()
+    }
+
+    /// The update after which the fresh episodes of [`Training::policy`] began, if they have.
+    pub fn assessed_since(&self) -> Option<u64> {
+        self.ending.assessment.as_ref().map(|assessment| assessment.began.updates)
     }
 
     /// Whether the policy is a safer one, taken after the first had failed the test of its limits.

@@ -2,6 +2,18 @@
 
 from ._api import Estimate, Interval, Run, collect, estimate, evaluate, solve, train
 from ._policy import Policy
-from ._utility import Utility
+from ._utility import FeatureUtility, Utility
 
-__all__ = ["Estimate", "Interval", "Policy", "Run", "Utility", "collect", "estimate", "evaluate", "solve", "train"]
+__all__ = [
+    "Estimate",
+    "FeatureUtility",
+    "Interval",
+    "Policy",
+    "Run",
+    "Utility",
+    "collect",
+    "estimate",
+    "evaluate",
+    "solve",
+    "train",
+]

@@ -11,7 +11,7 @@ import numpy as np
 
 from ._command import run
 from ._policy import Policy
-from ._utility import Array, Utility
+from ._utility import Array, FeatureUtility, Utility
 
 if TYPE_CHECKING:
     import gymnasium
@@ -30,7 +30,7 @@ Whole: TypeAlias = int | np.integer[Any]
 Real: TypeAlias = float | np.integer[Any] | np.floating[Any]
 Words: TypeAlias = str | Sequence[str]
 Amounts: TypeAlias = Mapping[str, Real] | Words
-Term: TypeAlias = str | Utility | tuple[str | Utility, Real]
+Term: TypeAlias = str | Utility | FeatureUtility | tuple[str | Utility | FeatureUtility, Real]
 Terms: TypeAlias = Term | Sequence[Term] | Mapping[Any, Real]
 T = TypeVar("T")
 
@@ -95,6 +95,7 @@ def train(
     barrier: Amounts | None = None,
     coverage_features: Table | None = None,
     demonstrations: Table | None = None,
+    over: Sequence[Whole | str] | Whole | str | None = None,
     bins: Whole | None = None,
     range: Mapping[str, tuple[Real, Real]] | Words | None = None,
     discount: Real | None = None,
@@ -139,15 +140,16 @@ def train(
         data: A log: a path, a DataFrame, a dict of arrays or a Minari dataset.
         column: The log's own name for each role, as in `{"state": "mileage_band"}`.
         episodes_end: How episodes end, in a log with no end flags.
-        utility: "reward" (the default), "entropy", "coverage", "imitation", "worst-case", "barrier" or a `Utility`;
+        utility: "reward" (the default), "entropy", "coverage", "imitation", "worst-case", "barrier" or your own;
             or a `(utility, weight)` pair, or a list or dict of these.
         limit: The most that each signal's expected discounted total may be.
         episode_limit: The most that each signal's expected undiscounted total in an episode may be.
-        signals: The signals of "worst-case".
+        signals: The signals of "worst-case"; by default, the parts of a vector reward.
         barrier: The signal and the ceiling of "barrier".
         coverage_features: The features of "coverage": a path or a DataFrame.
         demonstrations: The log of "imitation": a path or a DataFrame.
-        bins: The bins along each axis of a vector, for utilities of its distribution.
+        over: What "entropy", "coverage" and "imitation" are measured on: positions in the observation, or signals.
+        bins: Measures those on a grid, with this many bins along each axis.
         range: The least and the greatest value of each signal, where no environment declares them.
         discount: The discount of each later step; 0.99 by default.
         horizon: The number of steps that count.
@@ -199,6 +201,7 @@ def estimate(
     barrier: Amounts | None = None,
     coverage_features: Table | None = None,
     demonstrations: Table | None = None,
+    over: Sequence[Whole | str] | Whole | str | None = None,
     bins: Whole | None = None,
     range: Mapping[str, tuple[Real, Real]] | Words | None = None,
     discount: Real | None = None,
@@ -243,6 +246,7 @@ def evaluate(
     barrier: Amounts | None = None,
     coverage_features: Table | None = None,
     demonstrations: Table | None = None,
+    over: Sequence[Whole | str] | Whole | str | None = None,
     bins: Whole | None = None,
     range: Mapping[str, tuple[Real, Real]] | Words | None = None,
     discount: Real | None = None,
@@ -297,6 +301,7 @@ def solve(
     barrier: Amounts | None = None,
     coverage_features: Table | None = None,
     demonstrations: Table | None = None,
+    over: Sequence[Whole | str] | Whole | str | None = None,
     bins: Whole | None = None,
     range: Mapping[str, tuple[Real, Real]] | Words | None = None,
     discount: Real | None = None,

@@ -18,7 +18,7 @@ from . import _native
 from ._columns import Column, columns
 from ._notebook import Bar
 from ._policy import Policy
-from ._utility import Array, OverPairs
+from ._utility import Array, OverPairs, call_flat
 
 # How actor processes are started.
 PROGRAM = [sys.executable, "-m", "fitgrad"]
@@ -31,7 +31,7 @@ class Objects:
     program: list[str]
     factory: bytes = b""
     instance: object = None
-    utilities: list[Callable[..., object]] = dataclasses.field(default_factory=list)
+    utilities: list[tuple[Callable[..., object], bool]] = dataclasses.field(default_factory=list)
     data: list[Column] | None = None
     policy: _native.Policy | None = None
     regressor: Callable[[Array, Array, Array], Array] | None = None
@@ -89,7 +89,8 @@ def _take_utility(options: dict[str, Any], objects: Objects) -> None:
         if not isinstance(term, str):
             if not (hasattr(term, "value") and hasattr(term, "gradient")):
                 raise TypeError(f"a utility is a name, or an object with `value` and `gradient`; got {term!r}")
-            objects.utilities.append(functools.partial(OverPairs, term))
+            is_of_features = callable(getattr(term, "features", None))
+            objects.utilities.append((functools.partial(call_flat if is_of_features else OverPairs, term), is_of_features))
             term = f"custom-{len(objects.utilities) - 1}"
         names.append(term if weight == 1 else f"{term}:{weight}")
     options["utility"] = names

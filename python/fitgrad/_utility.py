@@ -21,6 +21,28 @@ class Utility(Protocol):
         """The derivative of F by each entry of λ."""
 
 
+class FeatureUtility(Protocol):
+    """A concave function of the expected features Σ γᵗ ψ(sₜ, aₜ). It needs no grid, so observations may have any width."""
+
+    def features(self, observations: Array, actions: Array, /) -> ArrayLike:
+        """ψ, with a row for each row of flattened observations and actions."""
+
+    def value(self, expected: Array, /) -> float:
+        """F."""
+
+    def gradient(self, expected: Array, /) -> ArrayLike:
+        """The derivative of F by each expected feature."""
+
+
+def call_flat(utility: FeatureUtility, method: str, arrays: list[Array], rows: int | None) -> Array:
+    """Calls one of its methods on flat arrays, which hold this many `rows` if they are steps."""
+    found = np.asarray(getattr(utility, method)(*(a if rows is None else a.reshape(rows, -1) for a in arrays)), dtype=np.float64)
+    if (rows and found.shape[:1] != (rows,)) or (method == "value" and found.size != 1):
+        wanted = f"a row for each of {rows} steps" if rows else "one number"
+        raise ValueError(f"{type(utility).__name__}.{method} returned the shape {found.shape}, and must return {wanted}")
+    return found.ravel()
+
+
 class OverPairs:
     """`utility` over the pairs that states offer, as the learner lays them out."""
 

@@ -1,6 +1,6 @@
 //! Python code that runs in the middle of a command: utilities, regressors, observers and signal handlers.
 
-use fitgrad::{Observer, UtilityMaker};
+use fitgrad::{Observer, OfFeatures, UtilityMaker};
 use fitgrad_common::{Error, Result};
 use fitgrad_learner::estimate::literal::Regressor;
 use fitgrad_learner::utility::{Layout, Tangent, Utility};
@@ -121,6 +121,36 @@ impl Utility for Custom {
 
     fn check(&self) -> Result<()> {
         self.raised.check()
+    }
+}
+
+/// A user's utility of expected features, behind `fitgrad._utility.call_flat`.
+pub(crate) struct Featured {
+    pub adapter: Py<PyAny>,
+    pub raised: Raised,
+}
+
+impl Featured {
+    fn call(&self, method: &str, arrays: &[&[f64]], count: Option<usize>) -> Result<Vec<f64>> {
+        self.raised.call(|py| {
+            let arrays: Vec<_> = arrays.iter().map(|array| array.to_pyarray(py)).collect();
+            let found = self.adapter.bind(py).call1((method, arrays, count))?;
+            Ok(found.extract::<PyReadonlyArray1<f64>>()?.as_array().to_vec())
+        })
+    }
+}
+
+impl OfFeatures for Featured {
+    fn features(&self, count: usize, observations: &[f64], actions: &[f64]) -> Result<Vec<f64>> {
+        self.call("features", &[observations, actions], Some(count))
+    }
+
+    fn value(&self, expected: &[f64]) -> Result<f64> {
+        self.call("value", &[expected], None).map(|found| found[0])
+    }
+
+    fn gradient(&self, expected: &[f64]) -> Result<Vec<f64>> {
+        self.call("gradient", &[expected], None)
     }
 }
 

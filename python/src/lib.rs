@@ -6,8 +6,8 @@ mod options;
 mod policy;
 mod simulator;
 
-use callbacks::{Custom, Raised, Scikit};
-use fitgrad::{Config, Context, UtilityMaker};
+use callbacks::{Custom, Featured, Raised, Scikit};
+use fitgrad::{Config, Context, OwnUtility};
 use fitgrad_common::Error;
 use fitgrad_common::files::frame::{Column, Frame};
 use numpy::PyReadonlyArray1;
@@ -15,7 +15,7 @@ use policy::Policy;
 use pyo3::exceptions::{PyKeyboardInterrupt, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use std::ffi::OsString;
+use std::{ffi::OsString, sync::Arc};
 
 fn exception(error: Error) -> PyErr {
     match error {
@@ -62,7 +62,8 @@ struct Objects<'py> {
     program: Vec<OsString>,
     factory: Vec<u8>,
     instance: Option<Py<PyAny>>,
-    utilities: Vec<Py<PyAny>>,
+    /// Each with whether it is of features.
+    utilities: Vec<(Py<PyAny>, bool)>,
     data: Option<Vec<(String, Bound<'py, PyAny>)>>,
     policy: Option<Py<Policy>>,
     regressor: Option<Py<PyAny>>,
@@ -78,7 +79,10 @@ fn execute(py: Python, command: &str, keywords: &Bound<PyDict>, objects: Objects
     let (raised, data, policy) =
         (Raised::default(), data.map(frame).transpose()?, policy.map(|policy| policy.borrow(py).stored()));
     let outcome = py.detach(|| {
-        let maker = |make| -> UtilityMaker { Custom::maker(make, raised.clone()) };
+        let maker = |(adapter, is_of_features)| match is_of_features {
+            true => OwnUtility::OfFeatures(Arc::new(Featured { adapter, raised: raised.clone() })),
+            false => OwnUtility::OfPairs(Custom::maker(adapter, raised.clone())),
+        };
         let context = Context {
             has_actor_threads: instance.is_some(),
             host: simulator::host(instance),

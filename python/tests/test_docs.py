@@ -41,7 +41,13 @@ def test_a_pages_commands_run_and_its_links_resolve(page):
 
 
 @pytest.mark.parametrize(
-    ("name", "words"), [("cost_limit", "at most 0.5 tickets"), ("own_utility", "optimum of"), ("data_frame", "earns between")]
+    ("name", "words"),
+    [
+        ("cost_limit", "at most 0.5 tickets"),
+        ("own_utility", "optimum of"),
+        ("own_features", "trained: between 2"),
+        ("data_frame", "earns between"),
+    ],
 )
 def test_an_example_runs(name, words):
     assert words in subprocess.run([sys.executable, f"examples/{name}.py"], check=True, capture_output=True, text=True).stdout

@@ -85,7 +85,7 @@ pub(super) fn conclude(run: &Run, stopped: &Result<Stop>) -> Result<Outcome> {
     if let Some(error) = stopped.as_ref().err().or(breach.as_ref()) {
         result["error"] = error.to_string().into();
     }
-    let picture = Picture::new(problem, training.occupancy(), run.last.as_ref());
+    let picture = Picture::new(problem, training.occupancy(), &run.trail);
     rows.extend(run.folder.conclude(&stored(problem, training.policy(problem)), &picture, &mut result)?);
     Ok(Outcome { json: result, text: table(&rows) })
 }

@@ -3,6 +3,7 @@
 use crate::config::numbers::{Whole, parsed};
 use crate::config::options::{GoalOptions, LogOptions, RegressionOptions, Seed};
 use crate::context::{Context, Outcome};
+use crate::goal::Origin;
 use crate::setup::{open_policy, places_of_rows};
 use crate::terminal::{number, table};
 use clap::{Args, ValueEnum};
@@ -117,7 +118,8 @@ impl Estimate {
         if settings.class == Class::Learned {
             refuse!("--features learned is for `train`; `estimate` takes fixed features, such as fourier");
         }
-        let (problem, regressor) = (self.goal.problem(spec, settings, &self.log, &context)?, context.regressor.take());
+        let (problem, regressor) =
+            (self.goal.problem(spec, settings, (Origin::Log, &self.log), &context)?, context.regressor.take());
         let asked = Asked {
             confidence: self.confidence,
             bootstrap: self.bootstrap.map(|resamples| resamples.0),

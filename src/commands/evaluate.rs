@@ -5,6 +5,7 @@ use super::solve::totals;
 use crate::config::numbers::Count;
 use crate::config::options::{EnvOptions, GoalOptions, LogOptions, Seed};
 use crate::context::{Context, Outcome};
+use crate::goal::Origin;
 use crate::run::findings::add_report;
 use crate::setup::{open_policy, places_of_rows};
 use crate::terminal::{number, table};
@@ -54,13 +55,18 @@ impl Evaluate {
         }
         self.video.as_deref().map_or(Ok(()), super::require_new)?;
         let video = self.video.as_ref().map_or(String::new(), |path| path.display().to_string());
-        let wanted = Hosted { signals: self.goal.signal_names(), video, ..Hosted::default() };
+        let wanted = Hosted { video, ..self.goal.wanted() };
         let (recipe, mut rollouts, policy) =
             self.env.rollouts(given.as_ref().map(|given| given.policy.clone()), wanted, self.seed.get(), &context)?;
         if let Policy::Tabular(policy) = &policy {
             self.goal.time.follow(policy);
         }
-        let problem = self.goal.problem(rollouts.spec().clone(), Settings::default(), &LogOptions::default(), &context)?;
+        let problem = self.goal.problem(
+            rollouts.spec().clone(),
+            Settings::default(),
+            (Origin::Environment, &LogOptions::default()),
+            &context,
+        )?;
         let (mut result, mut rows) = (json!({ "episodes": self.episodes.0 }), Vec::new());
         if let (Recipe::Model(model), Policy::Tabular(table)) = (recipe, &policy) {
             let process = exact::known(model, problem.objective)?;

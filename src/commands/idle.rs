@@ -78,6 +78,9 @@ pub(super) fn refuse_idle(options: &Train, problem: &Problem) -> Result<()> {
             Scope::OnPolicy if is_fitted => "--estimator variational or variance-reduced",
             Scope::Limits if problem.goal.limits.is_empty() => "a limit",
             Scope::Images if problem.images().is_empty() => "observations with images",
+            Scope::Sampled if problem.cells.layout.estimated == 0 => "a utility of the distribution of vectors, with no grid",
+            Scope::Imitation if problem.goal.imitation().is_none() => "the imitation of vectors, with no grid",
+            Scope::Cloning if !has_log && problem.goal.imitation().is_none() => "--data or --demonstrations",
             Scope::Logs if !has_log => "--data",
             _ => continue,
         };

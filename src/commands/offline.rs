@@ -4,10 +4,11 @@ use super::estimate::match_to_log;
 use super::idle::refuse_idle;
 use super::train::{Estimator, Shape, Train};
 use crate::context::{Context, Outcome, Update};
+use crate::goal::Origin;
 use crate::run::{
     folder::Folder,
     journal::{self, Journal, Seconds},
-    picture::Picture,
+    picture::{Picture, Trail},
     settings::Recorded,
 };
 use crate::setup::stored;
@@ -33,7 +34,7 @@ pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Res
     };
     let (spec, episodes, settings) = (log.spec(spaces.clone()), log.episodes(&spaces)?, options.settings(shape, &spaces)?);
     drop(log);
-    let problem = options.goal.problem(spec, settings, &options.log, &context)?;
+    let problem = options.goal.problem(spec, settings, (Origin::Log, &options.log), &context)?;
     if !options.resume {
         refuse_idle(&options, &problem)?;
     }
@@ -74,7 +75,7 @@ pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Res
     ];
     rows.extend(folder.conclude(
         &stored(&problem, found.policy),
-        &Picture::new(&problem, &found.occupancy, Some(&episodes)),
+        &Picture::new(&problem, &found.occupancy, &Trail::of(&problem, &episodes)),
         &mut result,
     )?);
     if let Some(breach) = found.breach {

@@ -4,11 +4,13 @@ use super::conclusion::conclude;
 use super::idle::refuse_idle;
 use super::train::{Shape, Train};
 use crate::context::{Context, Outcome, Update};
+use crate::goal::Origin;
 use crate::run::{
     children::Children,
     folder::Folder,
     journal::{self, Journal, Seconds},
     network::Network,
+    picture::Trail,
     settings::Recorded,
     truth::{Exact, Truth},
 };
@@ -36,21 +38,20 @@ pub(super) struct Run {
     started: Instant,
     /// The steps and seconds of the checkpoint that it resumed from.
     pub resumed: (u64, f64),
-    /// The last round, for the picture of where a network goes.
-    pub last: Option<Episodes>,
+    /// Where the fresh episodes have gone, or else the last round.
+    pub trail: Trail,
 }
 
 pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Result<Outcome> {
     let started = Instant::now();
     Folder::check_free(&options)?;
-    let recipe = options
-        .env
-        .recipe(Hosted { signals: options.goal.signal_names(), as_vectors: shape.is_network(), ..Hosted::default() }, &context)?;
+    let wanted = options.goal.wanted();
+    let recipe = options.env.recipe(Hosted { as_vectors: wanted.as_vectors || shape.is_network(), ..wanted }, &context)?;
     // It is closed again before any actor opens its own.
     let spec = Rollouts::new(&recipe, 0, &*context.host)?.spec().clone();
     let is_hosted = matches!(recipe, Recipe::Hosted(_));
     let settings = options.settings(shape, &spec.spaces)?;
-    let problem = options.goal.problem(spec.clone(), settings, &options.log, &context)?;
+    let problem = options.goal.problem(spec.clone(), settings, (Origin::Environment, &options.log), &context)?;
     if !options.out.as_ref().is_some_and(|out| options.resume && out.join("run.toml").exists()) {
         refuse_idle(&options, &problem)?;
     }
@@ -72,7 +73,7 @@ pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Res
     }
     folder.write("run.toml", &recorded.text)?;
     let (mut fleet, door) = network.open(&options.running, &folder, problem.settings.seed, (recipe, spec))?;
-    let mut run = Run { problem, training, folder, store, recorded, truth, started, resumed, last: None };
+    let mut run = Run { problem, training, folder, store, recorded, truth, started, resumed, trail: Trail::default() };
     let actors = options.running.actors.filter(|_| run.training.stop(&run.problem).is_none());
     let mut children = Children::spawn(actors.map_or(0, |count| count.0 as u32), &door.path, is_hosted, &context)?;
 
@@ -140,10 +141,13 @@ impl Run {
             let go_on = || children.supervise().map(|()| !(context.interrupted)());
             let Some(episodes) = fleet.collect(self.training.round(&self.problem), go_on)? else { return Ok(Stop::Interrupted) };
             children.note_progress();
-            let updating = Instant::now();
+            let (updating, before) = (Instant::now(), self.training.clock().updates);
+            if self.training.assessed_since().is_none_or(|since| since == before) {
+                self.trail = Trail::default();
+            }
             self.training.learn(&self.problem, &episodes)?;
             let took = updating.elapsed();
-            self.last = Some(episodes).filter(|_| !self.problem.is_tabular());
+            self.trail.add(&self.problem, &episodes);
 
             let (exact, clock) = (self.publish(Some(took)), self.training.clock());
             let seconds = Seconds { of_run: self.seconds(), of_update: took.as_secs_f64() };

@@ -2,6 +2,7 @@
 
 use crate::config::options::{EnvOptions, GoalOptions, LogOptions};
 use crate::context::{Context, Outcome};
+use crate::goal::Origin;
 use crate::setup::stored;
 use crate::terminal::{number, table};
 use clap::Args;
@@ -43,7 +44,8 @@ impl Solve {
             );
         };
         self.out.as_deref().map_or(Ok(()), super::require_new)?;
-        let problem = self.goal.problem(model.spec(), Settings::default(), &LogOptions::default(), context)?;
+        let problem =
+            self.goal.problem(model.spec(), Settings::default(), (Origin::Environment, &LogOptions::default()), context)?;
         let process = exact::known(model, problem.objective)?;
         let solution = exact::solve(&process, &problem.goal, EFFORT)?;
         if !solution.is_optimal() {

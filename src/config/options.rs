@@ -61,7 +61,7 @@ pub(crate) struct GoalOptions {
     /// The most that a signal's expected undiscounted total in an episode may be
     #[arg(long, value_name = "SIGNAL=VALUE")]
     pub episode_limit: Vec<String>,
-    /// The signals of worst-case
+    /// The signals of worst-case [default: the parts of a vector reward]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub signals: Vec<String>,
     /// The signal and ceiling of barrier
@@ -73,7 +73,10 @@ pub(crate) struct GoalOptions {
     /// The log of imitation
     #[arg(long, value_name = "LOG")]
     pub demonstrations: Option<PathBuf>,
-    /// The bins along each axis of a vector observation, for entropy, coverage and imitation
+    /// What entropy, coverage and imitation are measured on: positions in the observation, or signals
+    #[arg(long, value_name = "A,B", value_delimiter = ',', allow_negative_numbers = true)]
+    pub over: Vec<String>,
+    /// Measure those on a grid, with this many bins along each axis
     #[arg(long)]
     pub bins: Option<Count>,
     /// The values that a signal can take, where no environment declares them

@@ -92,7 +92,9 @@ fn summary(result: &Value) -> String {
         let name = format!("{kind} {}={}", limit["signal"].as_str()?, limit["limit"]);
         Some([name, format!("{verdict}: {}, and at most {}", shown(&limit["estimate"])?, shown(&limit["upper"])?)])
     });
-    table(&[], rows.chain(totals).chain(limits))
+    let estimators = result["utility_estimators"].as_array().into_iter().flatten();
+    let estimators = estimators.filter_map(|estimator| Some(["estimated as".to_owned(), shown(estimator)?]));
+    table(&[], rows.chain(estimators).chain(totals).chain(limits))
 }
 
 /// Writes the report of the run in `folder`, which may still be going, to `path` or into the folder.

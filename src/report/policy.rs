@@ -3,7 +3,7 @@
 use super::table;
 use crate::plot::{heat_map, on_grid};
 use crate::run::picture::{Picture, SIDE};
-use crate::terminal::number;
+use crate::terminal::brief;
 use fitgrad_common::observations::Observations;
 use fitgrad_common::policy::{Network, Policy, Tabular, network::Pass, tabular::likeliest};
 use fitgrad_common::spaces::{Actions, positions};
@@ -21,9 +21,10 @@ pub(super) fn show(policy: &Policy, picture: &Picture) -> String {
 
 fn of_table(policy: &Tabular, picture: &Picture) -> String {
     let (states, places) = (&policy.table.states, positions(&picture.states));
-    let share = |state: usize| {
-        places.get(states[state].as_str()).and_then(|&place| picture.shares.get(place as usize)).copied().unwrap_or(0.0)
+    let share_in = |shares: &[f64], state: usize| {
+        places.get(states[state].as_str()).and_then(|&place| shares.get(place as usize)).copied().unwrap_or(0.0)
     };
+    let (share, has_demonstrations) = (|state: usize| share_in(&picture.shares, state), !picture.demonstrated.is_empty());
     let mut page =
         String::from(if policy.layers() > 1 { "<p>The policy depends on the step. This is its first.</p>" } else { "" });
     if let Some(columns) = policy.table.grid_columns.filter(|&columns| columns > 0).map(|columns| columns as usize) {
@@ -32,15 +33,17 @@ fn of_table(policy: &Tabular, picture: &Picture) -> String {
             let pair = row.start + likeliest(&policy.at(0)[row]);
             (policy.at(0)[pair].powi(4), policy.table.labels(pair).1.to_owned())
         };
-        let time = |state: usize| (share(state), format!("{:.1}", 100.0 * share(state)));
         page += &heat_map(
             "Likeliest action",
             "Darker is surer. Grey cells are not states.",
             columns,
             &on_grid(columns, states, choice),
         );
-        page +=
-            &heat_map("Occupancy", "Per cent of the discounted time before the end.", columns, &on_grid(columns, states, time));
+        let maps = [("Occupancy", &picture.shares), ("Where the demonstrations go", &picture.demonstrated)];
+        for (title, shares) in &maps[..1 + usize::from(has_demonstrations)] {
+            let time = |state: usize| (share_in(shares, state), format!("{:.1}", 100.0 * share_in(shares, state)));
+            page += &heat_map(title, "Per cent of the discounted time before the end.", columns, &on_grid(columns, states, time));
+        }
     }
     let mut order: Vec<(f64, usize)> = (0..states.len()).map(|state| (share(state), state)).collect();
     order.sort_by(|a, b| b.0.total_cmp(&a.0));
@@ -53,17 +56,43 @@ fn of_table(policy: &Tabular, picture: &Picture) -> String {
             .take(6)
             .map(|&pair| format!("{} ({:.0}%)", policy.table.labels(pair).1, 100.0 * policy.at(0)[pair]))
             .collect();
-        [states[state].clone(), format!("{:.2}%", 100.0 * share), actions.join(", ")]
+        let shown = has_demonstrations.then(|| format!("{:.2}%", 100.0 * share_in(&picture.demonstrated, state)));
+        [states[state].clone(), format!("{:.2}%", 100.0 * share), actions.join(", ")].into_iter().chain(shown)
     };
     page += &format!("<p>The {} most visited of {} states:</p>", listed.min(states.len()), states.len());
-    page + &table(&["state", "occupancy", "actions"], order.iter().take(listed).map(row))
+    let header = ["state", "occupancy", "actions", "occupancy of the demonstrations"];
+    page + &table(&header[..3 + usize::from(has_demonstrations)], order.iter().take(listed).map(row))
 }
 
 fn of_network(policy: &Network, picture: &Picture) -> String {
     let widths: Vec<String> =
         [policy.inputs()].iter().chain(&policy.hidden).chain(&[policy.spaces.actions.count()]).map(usize::to_string).collect();
-    let page = format!("<p>A network of widths {}, with {} parameters.</p>", widths.join(", "), policy.parameters.len());
-    let (&[across, up], []) = (&picture.ranges[..], &policy.images[..]) else { return page };
+    let mut page = format!("<p>A network of widths {}, with {} parameters.</p>", widths.join(", "), policy.parameters.len());
+    let &[across, up] = &picture.ranges[..] else { return page };
+    let name = |j: usize| if picture.names.is_empty() { Some(format!("axis {j}")) } else { picture.names.get(j).cloned() };
+    let sides = [("Across", across), ("Up", up)].into_iter().enumerate();
+    let sides =
+        sides.filter_map(|(j, (side, (low, high)))| Some(format!("{side}: {}, {} to {}. ", name(j)?, brief(low), brief(high))));
+    let note: String = sides.collect();
+    let map = |title: &str, shares: &[f64]| {
+        heat_map(title, &note, SIDE, &shares.iter().map(|&share| Some((share, String::new()))).collect::<Vec<_>>())
+    };
+    if picture.names.is_empty() {
+        // The first two pixels of an image would show nothing.
+        if !policy.images.is_empty() {
+            return page;
+        }
+        page += &actions(policy, across, up);
+    }
+    page += &map("Where the policy goes", &picture.shares);
+    if !picture.demonstrated.is_empty() {
+        page += &map("Where the demonstrations go", &picture.demonstrated);
+    }
+    page
+}
+
+/// What `policy` does over these ranges of its first two axes.
+fn actions(policy: &Network, across: (f64, f64), up: (f64, f64)) -> String {
     let (mut pass, mut observation) = (Pass::new(policy), policy.scaling.shift.clone());
     let mut probabilities = vec![0.0; policy.spaces.actions.count()];
     let mut choices: Vec<Option<(f64, String)>> = (0..SIDE * SIDE)
@@ -81,14 +110,10 @@ fn of_network(policy: &Network, picture: &Picture) -> String {
     let discrete = matches!(policy.spaces.actions, Actions::Discrete(_));
     let least = extent(choices.iter().flatten().map(|cell| cell.0)).0;
     choices.iter_mut().flatten().filter(|_| !discrete).for_each(|cell| cell.0 = (cell.0 - least).powi(2));
-    let axes =
-        format!("Axis 0 across, {} to {}; axis 1 up, {} to {}.", number(across.0), number(across.1), number(up.0), number(up.1));
-    let visits: Vec<_> = picture.shares.iter().map(|&share| Some((share, String::new()))).collect();
     let title = match policy.spaces.actions {
         Actions::Discrete(_) => "Likeliest action",
         Actions::Box(_) => "First action component; darker is higher",
         Actions::Factored { .. } => "Logit of the first option; darker is higher",
     };
-    page + &heat_map(title, "Any further axes are at their means.", SIDE, &choices)
-        + &heat_map("Occupancy of the last episodes", &axes, SIDE, &visits)
+    heat_map(title, "Any further axes are at their means.", SIDE, &choices)
 }

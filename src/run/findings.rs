@@ -1,6 +1,7 @@
 //! What fresh episodes showed of a policy, as JSON and as rows to read. `train` and `evaluate` share it.
 
 use crate::terminal::number;
+use fitgrad_common::spaces::Spaces;
 use fitgrad_learner::assessment::{Mean, Report, Totals};
 use fitgrad_learner::problem::Problem;
 use serde_json::{Value, json};
@@ -29,6 +30,14 @@ pub(crate) fn add_totals(problem: &Problem, totals: &Totals, result: &mut Value)
     result["episode_totals"] = by_signal(problem, |signal| of(totals.of(signal)));
 }
 
+/// How the terms that are not exact functions of the episodes' means were estimated.
+fn estimators(problem: &Problem) -> Vec<String> {
+    let cells = problem.cells.layout.table.states.len();
+    let has_grid = cells > 0 && matches!(problem.spec.spaces, Spaces::Vector(_));
+    let of_grid = has_grid.then(|| format!("the shares of a grid's {cells} cells"));
+    problem.goal.sampled().map(|(_, utility)| utility.estimator()).chain(of_grid).collect()
+}
+
 /// Adds the keys of `report` to `result`, and returns its rows.
 pub(crate) fn add_report(problem: &Problem, report: &Report, result: &mut Value) -> Vec<[String; 2]> {
     let Report { utility, totals, .. } = report;
@@ -44,6 +53,9 @@ pub(crate) fn add_report(problem: &Problem, report: &Report, result: &mut Value)
         ["mean return".into(), format!("{} over {episodes} of {length} steps{cut}", readable(totals.of(0)))],
         ["estimated utility".into(), interval],
     ];
+    let estimators = estimators(problem);
+    rows.extend(estimators.iter().map(|estimator| ["estimated as".into(), estimator.clone()]));
+    result["utility_estimators"] = estimators.into();
     let others = problem.spec.signals.iter().zip(&totals.signals).skip(1);
     rows.extend(others.map(|(signal, &total)| [format!("{} in an episode", signal.name), readable(total)]));
     let mut limits = Vec::new();

@@ -10,7 +10,7 @@ use rand::RngExt;
 use std::collections::BTreeSet;
 
 /// The runs of `gym:` environments are resumed by the Python package's tests.
-const RUNS: [&str; 16] = [
+const RUNS: [&str; 17] = [
     "1/table-fitted",
     "1/table-limit",
     "1/table-timed",
@@ -25,6 +25,7 @@ const RUNS: [&str; 16] = [
     "1/network-variational",
     "2/table-limit",
     "2/network-continuous",
+    "2/network-grid",
     "2/network-limit",
     "2/network-variational",
 ];

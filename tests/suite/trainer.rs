@@ -1,7 +1,7 @@
 //! The public `Trainer`, on simulators that are written in Rust.
 
 use crate::support::{Scratch, at};
-use fitgrad::{Agent, Axis, Description, Environment, Error, Manner, Observations, Result, Seat, Slot, Trainer};
+use fitgrad::{Agent, Axis, Description, Environment, Error, Manner, Observations, OfFeatures, Result, Seat, Slot, Trainer};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicIsize, Ordering};
@@ -81,6 +81,33 @@ fn a_simulator_is_learned_alike_with_any_seats_and_actors_and_is_closed() {
             let actions = Agent::new(one.policy, 0).act(&Observations::Doubles(vec![0.6, -0.6]), Manner::default()).unwrap();
             assert!(actions.iter().zip([6.0, 0.6, 5.0, -0.6]).all(|(found, best)| (found - best).abs() < 0.15), "{actions:?}");
         }
+    }
+}
+
+/// Minus the squared distance from 0.75 to the share of the time that the switch is at 6.
+struct ThreeQuarters;
+
+impl OfFeatures for ThreeQuarters {
+    fn features(&self, count: usize, _: &[f64], actions: &[f64]) -> Result<Vec<f64>> {
+        Ok(actions.chunks_exact(actions.len() / count).map(|action| action[0] - 5.75).collect())
+    }
+
+    fn value(&self, expected: &[f64]) -> Result<f64> {
+        Ok(-expected[0] * expected[0])
+    }
+
+    fn gradient(&self, expected: &[f64]) -> Result<Vec<f64>> {
+        Ok(vec![-2.0 * expected[0]])
+    }
+}
+
+#[test]
+fn a_utility_of_features_is_learned_on_a_table_and_on_vectors() {
+    for is_table in [true, false] {
+        let (scratch, trainer) = (Scratch::new(), Panels::trainer(4, is_table, &Arc::default()));
+        let trained = trainer.utility(ThreeQuarters, 1.0).option("discount", 0.5).steps(10_000).out(scratch.path("run")).train();
+        let found = at(&trained.unwrap().result, "/utility/estimate");
+        assert!(found > -0.05, "{found}, where a uniform policy has about -0.19");
     }
 }
 

@@ -11,7 +11,7 @@ use std::sync::Arc;
 /// Each utility and their sum, over three states, two actions and two signals.
 fn utilities() -> Vec<Arc<dyn Utility>> {
     let labels = |count: u32| (0..count).map(|label| label.to_string()).collect();
-    let layout = Layout { table: Arc::new(Table::full(labels(3), labels(2))), signals: 2, total: 10.0 };
+    let layout = Layout { table: Arc::new(Table::full(labels(3), labels(2))), signals: 2, estimated: 0, total: 10.0 };
     let mut all: Vec<Arc<dyn Utility>> = vec![
         Arc::new(Linear { place: 6, weight: 1.0 }),
         Arc::new(Divergence::entropy(&layout)),
@@ -83,4 +83,44 @@ fn a_barrier_has_its_closed_form_optimum() {
         let result = scratch.run(&format!("train {options} --steps 1e5 --estimator {estimator}"));
         assert_close(&[at(&result, "/exact/utility")], &[best], 0.01);
     }
+}
+
+#[test]
+fn a_table_is_measured_on_the_chosen_positions_of_its_labels() {
+    let scratch = Scratch::new();
+    // One step leads to three states for good. Two of them agree in the first position, and all differ in the second.
+    let moves = "s|s,a,0|0,1,0,0\ns|s,b,0|1,1,0,0\ns|s,c,1|2,1,0,0\n0|0,a,0|0,1,0,0\n0|1,a,0|1,1,0,0\n1|2,a,1|2,1,0,0\n";
+    scratch.write("fork.csv", format!("{MODEL_HEADER},,s|s,1,0,0\n{moves}"));
+    scratch.write("shown.csv", "episode,state,terminated\n0,s|s,0\n0,0|1,0\n");
+    let optimum = |goal: &str| at(&scratch.run(&format!("solve --env fork.csv --discount 1 --horizon 2 {goal}")), "/optimum");
+    let found = ["entropy --over 0", "entropy --over 1", "coverage --over 1"].map(|goal| optimum(&format!("--utility {goal}")));
+    assert_close(&found, &[0.5 * 8f64.ln(), 0.5 * 12f64.ln(), 1.0 / 6.0], 1e-5);
+    let exact = |goal: &str| {
+        let line = "evaluate --env fork.csv --discount 1 --horizon 2 --utility imitation --demonstrations shown.csv";
+        at(&scratch.run(&format!("{line} {goal}")), "/exact/utility")
+    };
+    // The uniform policy has a half, a third and a sixth, where the demonstration has two halves.
+    let kl = [(0.5, 0.5), (1.0 / 3.0, 0.5), (1.0 / 6.0, 0.0)].map(|(d, q): (f64, f64)| d * (d / (0.999 * q + 0.00025)).ln());
+    assert_close(&[exact("--over 0")], &[-kl.iter().sum::<f64>()], 1e-9);
+    assert!(exact("") < exact("--over 0"));
+    for (options, words) in [
+        ("--env fork.csv --utility entropy --over 2", "positions 0 to 1"),
+        ("--env fork.csv --over 0", "no effect"),
+        ("--env FrozenLake-v1 --utility entropy --over cost", "not on signals"),
+        ("--env CartPole-v1 --utility entropy --over 1,1", "twice"),
+        ("--env CartPole-v1 --utility entropy --over speed", "speed"),
+        ("--env CartPole-v1 --utility worst-case", "reward is a vector"),
+    ] {
+        scratch.fails(&format!("train {options}"), 2, &[words]);
+    }
+}
+
+#[test]
+fn imitation_writes_its_clone_when_training_only_does_harm() {
+    let scratch = Scratch::new();
+    scratch.run("collect --env Pendulum-v1 --policy stored/2/network-continuous --episodes 5 --out shown.csv");
+    let line = "train --env Pendulum-v1 --utility imitation --demonstrations shown.csv";
+    scratch.run(&format!("{line} --steps 200 --out clone"));
+    scratch.run(&format!("{line} --steps 6000 --learning policy_rate=1 --learning least_updates=0 --out harmed"));
+    assert!(scratch.bytes("clone/policy.safetensors") == scratch.bytes("harmed/policy.safetensors"));
 }

@@ -145,7 +145,9 @@ impl Log {
             (self.matcher("state", &self.states, &table.states), self.matcher("action", &self.actions, &table.actions));
         let (mut steps, mut dictionary) = (TableSteps::default(), Dictionary::default());
         for (step, signals) in self.steps.iter().zip(self.signals.chunks_exact(self.names.len())) {
-            let (state, action) = (state_of(step.state)?, action_of(step.action)?);
+            let state = state_of(step.state)?;
+            let action =
+                if self.has_actions { action_of(step.action)? } else { table.pairs[table.pairs_of(state as usize).start].1 };
             let Some(pair) = table.pair(state, action) else {
                 let (state, action) = (&table.states[state as usize], &table.actions[action as usize]);
                 refuse!("{}: state `{state}` does not offer the logged action `{action}`", self.source);
@@ -179,6 +181,7 @@ impl Log {
         }
         steps.observations = Observations::Singles(observations);
         steps.actions = match &spaces.actions {
+            actions if !self.has_actions => vec![0.0; self.steps.len() * actions.width()],
             Actions::Discrete(labels) => {
                 let action_of = self.matcher("action", &self.actions, labels);
                 self.steps.iter().map(|step| Ok(action_of(step.action)? as f32)).collect::<Result<_>>()?

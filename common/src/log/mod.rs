@@ -26,7 +26,7 @@ pub struct Reading<'a> {
     pub optional: &'a [String],
     /// Whether to read the logging policy's probabilities.
     pub probabilities: bool,
-    /// Whether the log is of demonstrations, which need no rewards and lose no last step.
+    /// Whether the log is of demonstrations, which need no rewards or actions, and lose no last step.
     pub demonstrations: bool,
     /// Hears the number of rows so far, now and then. An error from it ends the reading.
     pub progress: Option<&'a dyn Fn(u64) -> Result<()>>,
@@ -46,6 +46,8 @@ pub struct Log {
     pub names: Vec<String>,
     /// The logging policy's probability of each step, if they were asked for.
     pub probabilities: Vec<f64>,
+    /// Whether it says what was done. Demonstrations may not, and then have the first action at every step.
+    pub has_actions: bool,
     /// The spaces that a dataset declares.
     declared: Option<VectorSpaces>,
     lengths: Vec<u32>,

@@ -82,7 +82,7 @@ impl Columns {
             episode: find("episode", true)?[0],
             step: one("step", false)?,
             state: find("state", true)?,
-            action: find("action", true)?,
+            action: find("action", !reading.demonstrations)?,
             next: find("next_state", false)?,
             terminated: one("terminated", false)?,
             truncated: one("truncated", false)?,
@@ -122,8 +122,9 @@ struct Collector {
 impl Collector {
     /// Takes the current row's value, and returns its place in the track.
     fn take(&mut self, sheet: &Sheet, columns: &[usize]) -> Result<u32> {
-        if let &[column] = columns {
-            self.codes.push(self.labels.add(&sheet.label(column)?));
+        if columns.len() <= 1 {
+            let label = columns.first().map(|&column| sheet.label(column)).transpose()?;
+            self.codes.push(self.labels.add(&label.unwrap_or_default()));
             return Ok(self.codes.len() as u32 - 1);
         }
         for &column in columns {
@@ -225,6 +226,7 @@ pub(super) fn read(mut sheet: Sheet, reading: Reading) -> Result<Log> {
         actions: actions.finish(&source, columns.action.len()),
         source,
         probabilities: Vec::new(),
+        has_actions: !columns.action.is_empty(),
         declared: None,
         lengths: Vec::new(),
         steps: Vec::with_capacity(rows.len()),

@@ -135,13 +135,20 @@ impl<'a> Reading<'a> {
 
     /// The goal's utility with its 95% interval. The standard error is the interval's own, so it has all three parts.
     pub fn utility(&self) -> Interval<f64> {
-        let Some(found) = self.find(&self.problem.goal) else {
+        let Some(mut found) = self.find(&self.problem.goal) else {
             return Interval { estimate: f64::NAN, std_error: f64::NAN, lower: f64::NAN, upper: f64::NAN };
         };
         let pay = self.problem.cells.layout.pay_ranges(&found.tangent.shadow_reward, &self.ranges);
         let [below, above] = found.reach(pay, self.swings(&found.tangent.shadow_reward, false), 0.975);
         let [less, more] = found.unreached(pay);
-        let (lower, upper) = (found.value - below - less, found.value + above + more);
+        // The errors of sampled terms may go with the others', so they are added on top.
+        let mut of_samples = 0.0;
+        for (term, (weight, utility)) in self.problem.goal.sampled().enumerate() {
+            let (value, reach) = self.tally.samples.get(term).map_or((f64::NAN, f64::NAN), |samples| samples.read(utility));
+            found.value += weight * value;
+            of_samples += weight * reach;
+        }
+        let (lower, upper) = (found.value - below - less - of_samples, found.value + above + more + of_samples);
         let (goal, std_error) = (&self.problem.goal, (upper - lower) / (2.0 * 1.96));
         let (least, most) = if goal.is_linear() { pay.of_total(self.problem.objective.total(), 1.0) } else { goal.range() };
         let estimate = if goal.is_linear() { found.value } else { found.value.clamp(least, most) };
@@ -241,7 +248,7 @@ impl<'a> Reading<'a> {
     /// By the episodes' mean occupancy, with the jackknife over their groups.
     fn by_episodes(&self, utility: &dyn Utility) -> Found {
         let (tally, all) = (self.tally, self.tally.sums());
-        let whole = |kept: Vec<f64>| [vec![0.0; tally.skipped], kept].concat();
+        let whole = |kept: Vec<f64>| [vec![0.0; tally.skipped], kept, vec![0.0; self.problem.cells.layout.estimated]].concat();
         let without = |group: &Sums| {
             let mut rest = all.clone();
             rest.add(-1.0, group);

@@ -6,6 +6,7 @@
 mod estimate;
 pub(crate) mod margin;
 mod report;
+mod samples;
 mod seen;
 mod tally;
 

@@ -1,6 +1,7 @@
 //! Sums over fresh episodes of one policy. Their size does not grow with the episodes.
 
 use super::Seen;
+use super::samples::Samples;
 use crate::problem::Problem;
 use crate::tabular::counts::Counts;
 use crate::utility::Utility;
@@ -154,6 +155,9 @@ pub struct Tally {
     /// The places of an occupancy that are left out, since the goal does not read them.
     pub(super) skipped: usize,
     pub(super) episodes: u64,
+    /// The points of each sampled term.
+    #[serde(default)]
+    pub(super) samples: Vec<Samples>,
 }
 
 impl Tally {
@@ -162,7 +166,7 @@ impl Tally {
         let layout = &problem.cells.layout;
         let counts = matches!(problem.spec.spaces, Spaces::Table(_)).then(|| Counts::new(layout.table.clone(), layout.signals));
         let skipped = if problem.goal.is_of_totals() { layout.pairs() } else { 0 };
-        Self { totals: Totals::default(), cuts: vec![cut], groups: Vec::new(), counts, skipped, episodes: 0 }
+        Self { totals: Totals::default(), cuts: vec![cut], groups: Vec::new(), counts, skipped, episodes: 0, samples: Vec::new() }
     }
 
     /// Lets episodes also be cut each time that γᵗ has halved. Late steps count for little, so few episodes need them.
@@ -192,6 +196,10 @@ impl Tally {
         let is_whole = strata == self.cuts.len();
         if is_whole {
             self.totals.add(episodes, layout.signals, usize::MAX);
+            self.samples.resize_with(layout.estimated, Samples::default);
+            for (samples, (_, utility)) in self.samples.iter_mut().zip(problem.goal.sampled()) {
+                samples.add(utility, objective, episodes);
+            }
         }
         self.counts.iter_mut().for_each(|counts| counts.add(episodes));
         let pairs = if self.skipped < layout.pairs() { problem.cells.of(episodes) } else { Vec::new() };

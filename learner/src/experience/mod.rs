@@ -1,5 +1,6 @@
 //! Vector episodes, and what every learner of a network does with them: keeping, scaling and passing over them.
 
+pub(crate) mod lattice;
 pub(crate) mod moments;
 pub(crate) mod numbered;
 pub(crate) mod passes;

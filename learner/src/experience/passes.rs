@@ -46,6 +46,11 @@ impl<'a> Row<'a> {
         &self.steps.actions[step * width..][..width]
     }
 
+    /// The real components of a step's action.
+    pub(crate) fn components_of(&self, step: usize) -> &'a [f32] {
+        &self.action(step)[self.choices.len()..]
+    }
+
     /// The option that a step took in each choice.
     #[inline]
     fn taken(&self, step: usize) -> impl Iterator<Item = usize> + use<'a> {
@@ -92,13 +97,19 @@ impl<'a> Row<'a> {
     /// Adds `weight` × ∇ log π of a step's action.
     #[inline]
     pub(crate) fn add_score(&mut self, step: usize, weight: f64) {
-        self.slopes.iter_mut().zip(self.probabilities).for_each(|(slope, p)| *slope -= (weight * p) as f32);
-        for option in self.taken(step) {
-            self.slopes[option] += weight as f32;
-        }
+        self.add_score_of_choices(step, weight);
         for j in 0..self.components.len() {
             let noise = self.explain(step, j).0;
             self.add_gaussian(j, weight * noise / f64::from(self.components[j].deviation), weight * (noise * noise - 1.0));
+        }
+    }
+
+    /// The same for its choices alone.
+    #[inline]
+    pub(crate) fn add_score_of_choices(&mut self, step: usize, weight: f64) {
+        self.slopes.iter_mut().zip(self.probabilities).for_each(|(slope, p)| *slope -= (weight * p) as f32);
+        for option in self.taken(step) {
+            self.slopes[option] += weight as f32;
         }
     }
 

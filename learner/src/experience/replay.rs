@@ -14,13 +14,28 @@ pub(crate) struct Episode {
     /// The pair of each step, if occupancies have pairs.
     #[serde(skip)]
     pub pairs: Vec<u32>,
+    #[serde(skip)]
+    pub labels: Labels,
+}
+
+/// What the shadow rewards of sampled terms make of an episode. All of it follows from them and the steps.
+#[derive(Clone, Default)]
+pub(crate) struct Labels {
+    /// The number of the shadow rewards.
+    pub version: u64,
+    /// What each term pays, in a row for each step.
+    pub pay: Vec<f64>,
+    /// What a critic sees beside each observation, in rows.
+    pub context: Vec<f32>,
+    /// Each term's points, where they are worth keeping.
+    pub points: Vec<Vec<f32>>,
 }
 
 impl Episode {
     /// Each of `episodes` apart.
     pub(crate) fn all(episodes: &Episodes, version: Option<u64>) -> impl Iterator<Item = Self> {
         episodes.split(usize::MAX).into_iter().filter_map(move |one| match one.steps {
-            Steps::Vector(steps) => Some(Self { version, steps, pairs: Vec::new() }),
+            Steps::Vector(steps) => Some(Self { version, steps, pairs: Vec::new(), labels: Labels::default() }),
             Steps::Table(_) => None,
         })
     }
@@ -34,7 +49,7 @@ impl Episode {
         const ALLOCATOR_OVERHEAD: usize = 128;
         let VectorSteps { observations, actions, signals, log_probabilities, masks, .. } = &self.steps;
         let words = actions.len() + 2 * signals.len() + log_probabilities.len() + self.pairs.len();
-        size_of::<Self>() + ALLOCATOR_OVERHEAD + observations.bytes() + 4 * words + masks.len()
+        size_of::<Self>() - size_of::<Labels>() + ALLOCATOR_OVERHEAD + observations.bytes() + 4 * words + masks.len()
     }
 }
 
@@ -61,6 +76,13 @@ impl Replay {
     /// An empty replay that has `forgotten` this many episodes.
     pub(crate) fn after(forgotten: u64) -> Self {
         Self { forgotten, ..Self::default() }
+    }
+
+    /// The replay of logged `episodes`.
+    pub(crate) fn of(episodes: &Episodes, cells: &Cells) -> Self {
+        let mut replay = Self::default();
+        replay.extend(Episode::all(episodes, None), cells);
+        replay
     }
 
     pub(crate) fn extend(&mut self, episodes: impl IntoIterator<Item = Episode>, cells: &Cells) {
@@ -98,6 +120,11 @@ impl Replay {
     #[inline]
     pub(crate) fn episodes(&self) -> &VecDeque<Episode> {
         &self.episodes
+    }
+
+    /// The episodes, to be labelled.
+    pub(crate) fn episodes_mut(&mut self) -> impl Iterator<Item = &mut Episode> {
+        self.episodes.iter_mut()
     }
 
     /// The numbers of its episodes, counted from the first of the run.
@@ -153,7 +180,7 @@ mod tests {
                 masks: Vec::new(),
                 terminated: vec![true],
             };
-            Episode { version: Some(version), steps, pairs: Vec::new() }
+            Episode { version: Some(version), steps, pairs: Vec::new(), labels: Labels::default() }
         };
         let spaces = Spaces::Vector(VectorSpaces::new(vec![Axis::Real(None)], Actions::numbered(0, 2)));
         let cells = Cells::new(&Spec { spaces, signals: Vec::new(), time_limit: None }, Objective::new(0.9, None).unwrap());

@@ -24,7 +24,7 @@ pub(crate) struct Support {
 #[derive(Clone, Default)]
 pub(crate) struct Pairs {
     pub rows: usize,
-    /// The policy's inputs at each, followed by its time if there is a horizon.
+    /// The policy's inputs at each, followed by its time if there is a horizon, any lattice, and any signals that z reads.
     pub inputs: Floats,
     /// A weight on each option, and then each real component in the policy's units.
     pub actions: Vec<f32>,
@@ -97,7 +97,17 @@ pub(crate) struct Source<'a> {
 pub(crate) fn reward(problem: &Problem, shadow_reward: &[f64], episode: &Episode, step: usize) -> f64 {
     let layout = &problem.cells.layout;
     let pair = episode.pairs.get(step).copied().unwrap_or(u32::MAX);
-    layout.pay(shadow_reward, pair, &episode.steps.signals[step * layout.signals..][..layout.signals])
+    let labels = episode.labels.pay.get(step * layout.estimated..).unwrap_or_default();
+    let of_labels: f64 = shadow_reward[layout.signal(layout.signals)..].iter().zip(labels).map(|(weight, z)| weight * z).sum();
+    layout.pay(shadow_reward, pair, &episode.steps.signals[step * layout.signals..][..layout.signals]) + of_labels
+}
+
+/// The numbers that a critic sees of a state.
+pub(crate) fn critic_inputs(problem: &Problem, policy: &Network) -> usize {
+    policy.inputs()
+        + usize::from(problem.objective.horizon.is_some())
+        + problem.cells.lattice.inputs()
+        + problem.cells.over_signals().count()
 }
 
 /// Whether nothing follows the first `steps` steps of `episode`.
@@ -144,13 +154,21 @@ impl Source<'_> {
     fn gather(&self, places: &[Place], pairs: &mut Pairs) {
         let (policy, horizon) = (self.policy, self.problem.objective.horizon);
         let inputs = policy.inputs();
-        let width = inputs + usize::from(horizon.is_some());
+        let (width, hidden) = (critic_inputs(self.problem, policy), self.problem.cells.over_signals().count());
+        let lattice = &self.problem.cells.lattice;
+        let coded = lattice.inputs();
         pairs.rows = places.len();
         pairs.actions.clear();
         pairs.actions.resize(places.len() * policy.spaces.actions.count(), 0.0);
         let rows = pairs.inputs.reuse(places.len() * width).chunks_exact_mut(width).zip(places).map(|(row, &place)| {
             if let Some(horizon) = horizon {
                 row[inputs] = time_input(place.step, horizon);
+            }
+            if coded > 0 {
+                lattice.code(&self.episode(place).steps.observations, place.step, &mut row[width - hidden - coded..][..coded]);
+            }
+            if hidden > 0 {
+                row[width - hidden..].copy_from_slice(&self.episode(place).labels.context[place.step * hidden..][..hidden]);
             }
             (&mut row[..inputs], (&self.episode(place).steps.observations, place.step))
         });
@@ -161,7 +179,7 @@ impl Source<'_> {
     }
 
     /// Writes the steps at `places`, with the actions that were taken.
-    fn logged(&self, places: &[Place], pairs: &mut Pairs) {
+    pub(crate) fn logged(&self, places: &[Place], pairs: &mut Pairs) {
         self.gather(places, pairs);
         let (policy, actions) = (self.policy, &self.policy.spaces.actions);
         let options = actions.options();

@@ -5,8 +5,9 @@ use super::outcomes::sampled_occupancy;
 use super::policies::sharpened;
 use super::schedule::{is_warming_up, progress};
 use super::{AnyEstimator, NetworkLearner};
+use crate::experience::lattice::Lattice;
 use crate::experience::replay::Replay;
-use crate::problem::{Estimator, Problem};
+use crate::problem::{Class, Estimator, Problem};
 use crate::progress::{Clock, Diagnostics, Lesson};
 use crate::uncertainty::Gauges;
 use crate::utility::Utility;
@@ -30,18 +31,22 @@ impl NetworkLearner {
     pub(super) fn plan_wandering(&mut self, problem: &Problem, clock: Clock, replay: &Replay) {
         // While all the policy's episodes earn the same there is no gradient to follow, and wandering costs nothing.
         let is_blind = problem.settings.estimator == Estimator::Fitted && !self.selection.has_varied();
-        let explores = is_blind || is_warming_up(problem, clock, replay);
+        let explores = (is_blind || is_warming_up(problem, clock, replay)) && self.schedule.cloned.is_none();
         self.schedule.softens = !explores && self.is_missing_reward(problem);
         self.schedule.wanders = (explores || self.schedule.softens) && self.schedule.trial.is_none() && clock.updates % 2 == 1;
     }
 
-    /// Starts the critics afresh if `episodes` change what is known of a deadline.
-    pub(super) fn watch_for_deadline(&mut self, problem: &Problem, episodes: &Episodes) {
-        let before = self.schedule.deadline.steps;
+    /// Starts the critics afresh if `episodes` change what is known of a deadline, or are the first and lie on a lattice.
+    pub(super) fn watch(&mut self, problem: &Problem, episodes: &Episodes) {
+        let before = (self.schedule.deadline.steps, self.schedule.lattice.inputs());
+        if problem.settings.class == Class::Learned && matches!(&self.estimator, AnyEstimator::Fitted(fitted) if fitted.is_new())
+        {
+            self.schedule.lattice = Lattice::of(&self.policy.spaces, &episodes.vector().observations, &problem.settings.learning);
+        }
         if problem.objective.horizon.is_none() && matches!(problem.spec.spaces, Spaces::Vector(_)) {
             self.schedule.deadline.observe(episodes, problem.settings.learning.deadline_episodes);
         }
-        if self.schedule.deadline.steps != before {
+        if (self.schedule.deadline.steps, self.schedule.lattice.inputs()) != before {
             self.estimator =
                 AnyEstimator::new(&self.for_estimator(problem), &self.policy).expect("the class was checked at the start");
         }
@@ -57,8 +62,18 @@ impl NetworkLearner {
     pub(super) fn for_estimator(&self, problem: &Problem) -> Problem {
         let mut own = problem.clone();
         own.objective.horizon = own.objective.horizon.or(self.schedule.deadline.steps);
+        own.cells.lattice = self.schedule.lattice.clone();
+        let learning = &mut own.settings.learning;
+        if let Some(cloned) = &self.schedule.cloned {
+            learning.entropy_share = learning.entropy_share.max(cloned.entropy_share);
+        }
+        // At a kink the best response jumps, and never settles. A soft and quick one follows the shadow reward smoothly.
+        if problem.goal.has_kinks() && self.policy.deviation_count() == 0 {
+            learning.entropy_share = learning.entropy_share.max(learning.kink_entropy_share);
+            learning.policy_delay = 1;
+            learning.final_rate = 1.0;
+        }
         if self.is_missing_reward(problem) {
-            let learning = &mut own.settings.learning;
             learning.entropy_share = learning.entropy_share.max(learning.blank_entropy_share);
         }
         own

@@ -9,28 +9,48 @@ use crate::estimator::fitted::{Fitted, Task};
 use crate::experience::replay::Replay;
 use crate::problem::Problem;
 use crate::progress::Clock;
-use crate::utility::multipliers::Aim;
+use crate::utility::{Limit, Utility, multipliers::Aim};
 use fitgrad_common::policy::Network;
 use fitgrad_common::random::{Purpose, stream};
 
 impl NetworkLearner {
+    /// The most of an episode's cost that counts as noise. A lone episode far over a limit shows a swing of training instead.
+    pub(super) fn cost_ceilings(&self, problem: &Problem, test: &Test) -> Vec<f64> {
+        let ceiling = |limit: &Limit| limit.value + limit.value.abs() + 3.0 * test.jump(problem, limit);
+        problem.goal.limits.iter().map(|limit| if self.calibration.is_some() { f64::INFINITY } else { ceiling(limit) }).collect()
+    }
+
+    /// Whether the limit at this `position` is so cheap that coming close to it would gain less than further training.
+    fn is_cheap(&self, problem: &Problem, position: usize) -> bool {
+        let (limit, best) = (&problem.goal.limits[position], self.selection.best(problem));
+        let price = self.multipliers.of_limits.get(position).map_or(0.0, |own| own.integral.max(own.usual));
+        let total = best.and_then(|best| best.total).filter(|_| limit.per_episode && problem.goal.is_linear());
+        let utility = total.or(best.map(|best| best.value)).unwrap_or(0.0);
+        price * limit.value.abs() <= problem.settings.learning.cheap_share * utility.abs()
+    }
+
+    pub(super) fn has_cheap_limits(&self, problem: &Problem) -> bool {
+        (0..problem.goal.limits.len()).all(|position| self.is_cheap(problem, position))
+    }
+
     /// The noise of each limit's total, when the learner's own estimate will rest on `steps` steps.
     pub(super) fn noises(&self, problem: &Problem, test: &Test, steps: f64) -> Vec<Noise> {
         let (length, time) = (self.selection.mean_length, problem.objective.total() / EFFICIENCY);
         let deviations = self.selection.cost_deviations();
-        let of = |(position, limit): (usize, &crate::utility::Limit)| {
+        let of = |(position, limit): (usize, &Limit)| {
             // Long episodes are cut short for a discounted total, each at its own step, which doubles the variance of one.
             let [own, worth] = [time, 2.0 * time].map(|most| if limit.per_episode { length } else { length.min(most) });
             let variance = deviations.get(position).map_or(0.0, |deviation| deviation * deviation) * worth / own;
             let episodes = (steps / own).max(1.0);
             let is_idle = self.multipliers.of_limits.get(position).is_none_or(|multiplier| multiplier.integral == 0.0);
             let best = self.selection.best(problem).filter(|_| is_idle);
+            let cheap = if self.is_cheap(problem, position) { limit.value.abs() } else { 0.0 };
             Noise {
                 variance,
                 steps: own,
                 error: (variance / episodes).sqrt().hypot(test.jump(problem, limit) / episodes),
                 swing: 0.0,
-                spare: best.map_or(0.0, |best| limit.value - best.limited(position, limit)),
+                spare: best.map_or(0.0, |best| limit.value - best.limited(position, limit)).max(cheap),
             }
         };
         problem.goal.limits.iter().enumerate().map(of).collect()
@@ -48,18 +68,24 @@ impl NetworkLearner {
         self.selection.targets = Targets { totals, deviations };
     }
 
-    pub(super) fn aims(&self, measure: &Measure) -> Vec<Aim> {
+    /// A cheap limit's price settles as the run goes on, since its swings would cost more than its errors.
+    pub(super) fn aims(&self, problem: &Problem, clock: Clock, measure: &Measure) -> Vec<Aim> {
+        let learning = &problem.settings.learning;
+        let settled = (1.0 + clock.steps as f64 / learning.gain_steps).recip().max(learning.least_gain);
+        let gain = |position: usize| if self.is_cheap(problem, position) { settled } else { 1.0 };
         let Targets { totals, deviations } = &self.selection.targets;
-        let all = measure.totals.iter().zip(totals).zip(deviations);
-        all.map(|((&total, &target), &deviation)| Aim { total, target, deviation }).collect()
+        let all = measure.totals.iter().zip(totals).zip(deviations).enumerate();
+        all.map(|(i, ((&total, &target), &deviation))| Aim { total, target, deviation, gain: gain(i) }).collect()
     }
 
     /// The calibration whose policy is written. One that has not arrived gives way to a candidate that was seen to keep the limits.
     pub(super) fn calibrated(&self, problem: &Problem) -> Option<&Calibration> {
+        self.calibration.as_ref().filter(|calibration| !self.has_safe_candidate(problem) || calibration.has_arrived)
+    }
+
+    fn has_safe_candidate(&self, problem: &Problem) -> bool {
         let mut limits = problem.goal.limits.iter().enumerate();
-        let has_safe =
-            self.selection.best(problem).is_some_and(|best| limits.all(|(i, limit)| best.limited(i, limit) <= limit.value));
-        self.calibration.as_ref().filter(|calibration| !has_safe || calibration.has_arrived)
+        self.selection.best(problem).is_some_and(|best| limits.all(|(i, limit)| best.limited(i, limit) <= limit.value))
     }
 
     /// The policy after training on the replay for the limits alone, if the estimator can learn from that.
@@ -77,7 +103,16 @@ impl NetworkLearner {
         let updates = updates_earned(problem, &policy, clock, steps as u64).div_ceil(ROUNDS);
         for round in 0..ROUNDS {
             let progress = round as f64 / (ROUNDS - 1) as f64;
-            let task = Task { problem, replay, shadow_reward: &shadow_reward, updates, progress, improves: true, anchor: None };
+            let task = Task {
+                problem,
+                replay,
+                shadow_reward: &shadow_reward,
+                updates,
+                progress,
+                improves: true,
+                anchor: None,
+                shown: None,
+            };
             fitted.update(task, &mut policy, &mut random);
         }
         Some(policy)
@@ -86,6 +121,9 @@ impl NetworkLearner {
     /// A search between the anchors, unless the limits have not bound in the second half of the run.
     pub(super) fn calibration(&self, problem: &Problem, clock: Clock, replay: &Replay) -> Option<Calibration> {
         let (targets, anchors) = (&self.selection.targets, &self.anchors);
+        if self.has_cheap_limits(problem) && self.has_safe_candidate(problem) {
+            return None;
+        }
         let [bold, safe] =
             [&anchors.bold, &anchors.safe].map(|anchor| anchor.as_ref().filter(|anchor| 2 * anchor.made >= clock.steps));
         let is_binding = self.multipliers.of_limits.iter().any(|multiplier| multiplier.price > 0.0);

@@ -3,6 +3,7 @@
 pub(crate) mod calibration;
 mod cloning;
 mod deadline;
+mod demonstrated;
 mod exploration;
 mod limits;
 mod narrowing;
@@ -11,13 +12,14 @@ mod on_policy;
 mod outcomes;
 mod policies;
 pub(crate) mod schedule;
+mod shadow;
 
 use crate::assessment::Report;
 use crate::assessment::margin::Test;
 use crate::estimator::fitted::{Fitted, Task};
 use crate::experience::moments::Moments;
 use crate::experience::numbered::{as_vectors, tabulate, vectorise};
-use crate::experience::replay::{Episode, Replay};
+use crate::experience::replay::{Episode, Replay, joined};
 use crate::problem::{Estimator, Problem};
 use crate::progress::{Clock, Diagnostics, Lesson, Stop, Wish};
 use crate::regression::state_values::StateValues;
@@ -28,6 +30,7 @@ use crate::uncertainty::Gauges;
 use crate::utility::Utility;
 use crate::utility::multipliers::Multipliers;
 use calibration::{Anchors, Calibration, Measure};
+use demonstrated::Cloned;
 use fitgrad_common::Result;
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::gaussian::Gaussian;
@@ -37,9 +40,11 @@ use fitgrad_common::spaces::Spaces;
 use narrowing::Narrowing;
 use on_policy::{Fresh, OnPolicy};
 use outcomes::{outcomes, sampled_occupancy};
-use policies::{first_network, sharpened};
+use policies::{first_network, sharpened, sharpened_apart};
 use schedule::{Schedule, is_warming_up, planned_steps, progress, updates_earned};
 use serde::{Deserialize, Serialize};
+use shadow::{Shadows, scored};
+use std::sync::Arc;
 
 #[derive(Clone, Serialize, Deserialize)]
 enum AnyEstimator {
@@ -59,6 +64,9 @@ pub(crate) struct NetworkLearner {
     gauges: Gauges,
     anchors: Anchors,
     calibration: Option<Calibration>,
+    shadows: Shadows,
+    /// The demonstrations, if their actions are to be matched.
+    shown: Option<Arc<Replay>>,
 }
 
 fn for_actors(problem: &Problem, network: &Network) -> Policy {
@@ -81,20 +89,28 @@ impl AnyEstimator {
 impl NetworkLearner {
     pub(crate) fn new(problem: &Problem) -> Result<Self> {
         let gaussian = if problem.settings.estimator == Estimator::Fitted { Gaussian::Squashed } else { Gaussian::Clipped };
-        let policy = first_network(problem, &as_vectors(problem).1, gaussian)?;
-        let keeps_scaling = problem.settings.start.is_some();
+        let mut policy = first_network(problem, &as_vectors(problem).1, gaussian)?;
+        let (settings, imitation) = (&problem.settings, problem.goal.imitation().filter(|imitation| imitation.has_actions));
+        let cloned = imitation.filter(|_| settings.start.is_none()).map(|imitation| {
+            Cloned::new(&mut policy, imitation, &settings.learning, &mut stream(settings.seed, Purpose::Resample, 0))
+        });
+        let shown = imitation.filter(|imitation| imitation.matches_actions());
+        let keeps_scaling = settings.start.is_some() || cloned.is_some();
+        let trial = cloned.as_ref().map(|cloned| cloned.policy.clone());
         let narrowing =
             Narrowing::new(&policy, &problem.settings.learning).filter(|_| !keeps_scaling && problem.goal.is_of_totals());
         Ok(Self {
             multipliers: Multipliers::default(),
             selection: Selection::default(),
-            schedule: Schedule { keeps_scaling, narrowing, ..Schedule::default() },
+            schedule: Schedule { keeps_scaling, narrowing, trial, cloned, ..Schedule::default() },
             estimator: AnyEstimator::new(problem, &policy)?,
             moments: Moments::new(&policy.scaling, 0.0),
             record: Record::default(),
             gauges: Gauges::default(),
             anchors: Anchors::default(),
             calibration: None,
+            shadows: Shadows::default(),
+            shown: shown.map(|shown| Arc::new(Replay::of(&shown.episodes, &problem.cells))),
             policy,
         })
     }
@@ -114,7 +130,17 @@ impl NetworkLearner {
         archive.section(sections::RECORD, &mut self.record)?;
         archive.section(sections::ANCHORS, &mut self.anchors)?;
         archive.section(sections::CALIBRATION, &mut self.calibration)?;
+        archive.section(sections::SHADOWS, &mut self.shadows)?;
         archive.section(sections::GAUGES, &mut self.gauges).map(drop)
+    }
+
+    /// Forgets what a run measured on a grid, now that its terms are sampled.
+    pub(crate) fn leave_grid(&mut self, problem: &Problem) {
+        self.multipliers.occupancy.clear();
+        self.multipliers.history = Default::default();
+        self.schedule.trial = self.selection.carry_over(problem).map(|written| written.policy.clone());
+        self.schedule.cloned = None;
+        self.calibration = None;
     }
 
     /// The replay of a checkpoint, whose episodes come after `forgotten` others.
@@ -138,7 +164,11 @@ impl NetworkLearner {
             let policy = for_actors(problem, &self.policy);
             return Wish { policy, steps: learning.narrowing_steps, episodes: 1, reserve: 0.0, cut: None, hold: 1 };
         }
-        let least = if problem.goal.is_linear() { 1 } else { learning.least_episodes };
+        let least = match &problem.goal {
+            goal if goal.is_curved() => learning.least_episodes,
+            goal if goal.is_of_distribution() => 2,
+            _ => 1,
+        };
         let so_far = clock.steps as f64;
         let on_policy = |share: f64| (share * so_far).min(learning.most_on_policy_round).max(learning.least_on_policy_round);
         let (steps, episodes) = match (&self.estimator, problem.settings.estimator) {
@@ -155,9 +185,12 @@ impl NetworkLearner {
         };
         let policy = for_actors(problem, &self.acting(problem));
         let is_training = self.schedule.is_training(problem, clock);
-        // Calibration needs only discounted totals, so long episodes are cut once little of those is left.
-        let faded = (learning.calibration_weight.ln() / problem.objective.discount.ln()).abs().ceil();
-        let may_cut = self.calibration.is_some() && problem.goal.limits.iter().all(|limit| !limit.per_episode);
+        // Calibration needs only discounted totals, and a distribution has no use for late steps, so long episodes are cut early.
+        let weight = if self.calibration.is_some() { learning.calibration_weight } else { learning.distribution_weight };
+        let faded = (weight.ln() / problem.objective.discount.ln()).abs().ceil();
+        let has_totals = problem.goal.terms.iter().any(|(_, utility)| utility.is_of_totals());
+        let is_discounted = self.calibration.is_some() || problem.goal.is_of_distribution() && !has_totals;
+        let may_cut = is_discounted && problem.goal.limits.iter().all(|limit| !limit.per_episode);
         Wish {
             policy,
             steps: steps as u64,
@@ -184,7 +217,7 @@ impl NetworkLearner {
         self.schedule.narrowing = None;
         self.rescale(problem, &episodes);
         let clone = cloning::clone_behaviour(&mut episodes, self.policy.clone(), &problem.settings.learning, &mut random);
-        if problem.settings.start.is_none() {
+        if problem.settings.start.is_none() && self.schedule.cloned.is_none() {
             self.policy = clone;
         }
         self.estimator = AnyEstimator::new(problem, &self.policy).expect("the class was checked at the start");
@@ -193,6 +226,8 @@ impl NetworkLearner {
             .tangent(&sampled_occupancy(problem, &self.policy, &episodes), problem.settings.learning.smoothing)
             .shadow_reward;
         replay.extend(Episode::all(&episodes, None), &problem.cells);
+        self.shadows.descend(problem, &episodes, 0, &mut random);
+        self.shadows.label(problem, replay);
         self.fit(problem, Clock::default(), replay, &shadow_reward, &mut random);
     }
 
@@ -211,11 +246,12 @@ impl NetworkLearner {
         clock: Clock,
         test: &Test,
         report: &Report,
-        replay: &Replay,
+        replay: &mut Replay,
     ) -> Option<Policy> {
         let totals: Vec<f64> = report.limits.iter().map(|total| total.estimate).collect();
         let measure = Measure { totals, episodes: report.episodes };
         let problem = &*as_vectors(problem).0;
+        self.shadows.label(problem, replay);
         let safer = (measure.episodes > 0.0).then(|| self.safer(problem, clock, test, measure, replay))??;
         Some(for_actors(problem, &safer))
     }
@@ -241,23 +277,27 @@ impl NetworkLearner {
             Spaces::Vector(_) => episodes,
         };
         self.schedule.longest = episodes.lengths.iter().fold(self.schedule.longest, |longest, &length| longest.max(length));
-        self.watch_for_deadline(problem, episodes);
+        self.watch(problem, episodes);
         // A resume may have brought more steps to train with, or lifted the budget.
         let (had_budget, has_budget) = (self.schedule.has_budget, problem.settings.budget.is_set());
         self.calibration.take_if(|_| (had_budget || has_budget) && self.schedule.is_training(problem, clock));
         self.schedule.has_budget = has_budget;
         if !self.schedule.wanders {
-            self.judge(problem, clock, (&acting, trial.is_some()), episodes, test);
+            self.judge(problem, clock, (&acting, trial.is_some()), &scored(problem, episodes), test);
         }
-        let shadow_reward = self.multipliers.shadow_reward(&problem.goal);
+        let shadow_reward = self.multipliers.shadow_reward(&problem.goal, &problem.settings.learning);
         let trains = trial.is_none() || self.schedule.is_training(problem, clock) && self.calibration.is_none();
 
         if let AnyEstimator::OnPolicy(_) = self.estimator {
             if trial.is_none() {
+                self.shadows.descend(problem, episodes, 0, &mut random);
+                let episodes = &self.shadows.paid(problem, episodes);
                 self.step_on_policy(&self.for_estimator(problem), clock, episodes, &shadow_reward, &mut random);
             }
         } else {
             replay.extend(Episode::all(episodes, Some(clock.updates - 1)), &problem.cells);
+            self.shadows.descend(problem, episodes, replay.step_count(), &mut random);
+            self.shadows.label(problem, replay);
             if trains {
                 self.rescale(problem, episodes);
                 self.fit(&self.for_estimator(problem), clock, replay, &shadow_reward, &mut random);
@@ -284,7 +324,7 @@ impl NetworkLearner {
             self.calibration = self.calibration(problem, clock, replay);
             self.selection.forget_cost_noise();
         } else if has_budget && 2.0 * progress(problem, clock) <= 1.0 {
-            let is_binding = self.multipliers.of_limits.iter().any(|multiplier| multiplier.integral > 0.0);
+            let is_binding = !self.has_cheap_limits(problem);
             self.schedule.calibration_share = if is_binding { (steps / planned_steps(problem, clock)).min(0.5) } else { 0.0 };
         }
         settled.filter(|_| self.calibration.is_none())
@@ -310,6 +350,7 @@ impl NetworkLearner {
             progress: progress(problem, clock),
             improves: !is_warming_up(problem, clock, replay),
             anchor: None,
+            shown: self.shown.as_deref(),
         };
         self.gauges = fitted.update(task, &mut self.policy, random).gauges();
         self.schedule.trained_at = clock.steps;
@@ -350,6 +391,10 @@ impl NetworkLearner {
         if !is_training && self.schedule.is_tried {
             return self.selection.most_promising(problem).map(|candidate| candidate.policy.clone());
         }
+        let cloned = self.schedule.cloned.as_ref();
+        if let Some(cloned) = cloned.filter(|_| clock.updates.is_multiple_of(2) && clock.updates < 2 * learning.clone_trials) {
+            return Some(cloned.policy.clone());
+        }
         let is_due = clock.updates.is_multiple_of(learning.trial_every) && !is_warming_up(problem, clock, replay);
         let policy = match &self.estimator {
             AnyEstimator::Fitted(fitted) if !is_training || is_due => fitted.averaged(&self.policy),
@@ -357,15 +402,32 @@ impl NetworkLearner {
             _ => return None,
         };
         self.schedule.is_tried = true;
-        // A cumulative reward needs no randomness.
-        Some(if problem.goal.is_cumulative() { sharpened(policy, learning.sharpness) } else { policy })
+        let is_mixed = problem.goal.has_kinks() && policy.deviation_count() == 0 && learning.mixture_share > 0.0;
+        if is_mixed && !is_training && !replay.episodes().is_empty() {
+            let mut random = stream(problem.settings.seed, Purpose::Resample, clock.updates);
+            let first = replay.place(((1.0 - learning.mixture_share) * replay.step_count() as f64) as u64).episode;
+            let every = (replay.step_count() as usize).div_ceil(2 * learning.cloning_steps);
+            let mut episodes = joined(replay.episodes().iter().skip(first).step_by(every));
+            return Some(cloning::clone_behaviour(&mut episodes, policy, learning, &mut random));
+        }
+        Some(match cloned {
+            Some(cloned) => cloned.sharpened(policy, learning),
+            // A cumulative reward needs no randomness.
+            None if problem.goal.is_cumulative() => sharpened(policy, learning.sharpness),
+            // States alone say nothing of the noise in real actions, which is seldom wanted.
+            None if problem.goal.imitation().is_some() => sharpened_apart(policy, 1.0, learning.sharpness),
+            None if problem.goal.is_linear() && self.has_cheap_limits(problem) => {
+                sharpened_apart(policy, 1.0, learning.sharpness)
+            }
+            None => policy,
+        })
     }
 
     /// Scores the policy that made `episodes`.
     fn judge(&mut self, problem: &Problem, clock: Clock, (acting, is_trial): (&Network, bool), episodes: &Episodes, test: &Test) {
         let (goal, learning) = (&problem.goal, &problem.settings.learning);
         let outcomes = outcomes(problem, &self.multipliers, acting, episodes);
-        self.selection.observe(&outcomes, problem);
+        self.selection.observe(&outcomes, problem, &self.cost_ceilings(problem, test));
         self.set_targets(problem, test, learning.calibration_steps * test.steps);
         let count = outcomes.measure.episodes;
         if let Some(calibration) = &mut self.calibration {
@@ -373,18 +435,21 @@ impl NetworkLearner {
             calibration.record(outcomes.measure);
             return calibration.aim(&self.selection.targets);
         }
-        self.multipliers.observe(goal, &outcomes.occupancy, count, &self.aims(&outcomes.measure), learning);
+        self.multipliers.observe(goal, &outcomes.occupancy, count, &self.aims(problem, clock, &outcomes.measure), learning);
         if !goal.limits.is_empty() {
             self.anchors.observe(acting, outcomes.measure.clone(), &self.selection.targets, clock.steps);
         }
-        // For a cumulative reward, `fitted` acts with far more noise than it would write.
-        let is_noisy = problem.settings.estimator == Estimator::Fitted && goal.is_cumulative();
+        // For these goals, `fitted` acts with far more noise than it would write.
+        let is_noisy = problem.settings.estimator == Estimator::Fitted && (goal.is_cumulative() || goal.imitation().is_some());
         if is_noisy && is_trial && !self.schedule.has_trials {
             self.selection.candidates.clear();
         }
         self.schedule.has_trials |= is_trial;
         if is_trial || !(is_noisy && self.schedule.has_trials) {
             self.selection.record(problem, self.multipliers.slack, acting, &outcomes, clock.steps);
+        }
+        if let Some(cloned) = &self.schedule.cloned {
+            self.selection.candidates.iter_mut().for_each(|candidate| candidate.is_clone = candidate.policy == cloned.policy);
         }
     }
 

@@ -7,7 +7,7 @@ use crate::estimate::{Asked, Study};
 use crate::estimator::fitted::{Anchor, Fitted, Task};
 use crate::experience::moments::Moments;
 use crate::experience::numbered::as_vectors;
-use crate::experience::replay::{Episode, Replay, joined};
+use crate::experience::replay::{Replay, joined};
 use crate::offline::Trial;
 use crate::problem::Problem;
 use crate::uncertainty::Gauges;
@@ -40,8 +40,7 @@ fn networks(problem: &Problem, episodes: &Episodes, caution: Option<f64>) -> Res
     let Some(caution) = caution else { return Ok((clone.clone(), clone, gauges)) };
 
     let mut occupancy = sampled_occupancy(problem, &clone, &episodes);
-    let mut replay = Replay::default();
-    replay.extend(Episode::all(&episodes, None), &problem.cells);
+    let replay = Replay::of(&episodes, &problem.cells);
     drop(episodes);
     let anchor = Anchor { layers: clone.mlp(), policy: clone.clone(), divergence: learning.offline_divergence / (0.2 + caution) };
     let earned = (learning.updates_per_step * replay.step_count() as f64) as u64;
@@ -52,17 +51,19 @@ fn networks(problem: &Problem, episodes: &Episodes, caution: Option<f64>) -> Res
             total: occupancy[limit.place],
             target: limit.value - learning.offline_margin * limit.value.abs(),
             deviation: 0.0,
+            gain: 1.0,
         };
         let aims: Vec<Aim> = goal.limits.iter().map(aim).collect();
         multipliers.observe(goal, &occupancy, f64::INFINITY, &aims, learning);
         let task = Task {
             problem,
             replay: &replay,
-            shadow_reward: &multipliers.shadow_reward(goal),
+            shadow_reward: &multipliers.shadow_reward(goal, learning),
             updates,
             progress: round as f64 / learning.offline_rounds as f64,
             improves: round > 0,
             anchor: Some(&anchor),
+            shown: None,
         };
         gauges = fitted.update(task, &mut policy, &mut random).gauges();
         if !goal.is_cumulative() {

@@ -38,12 +38,17 @@ fn exploring(mut policy: Network) -> Network {
 }
 
 /// `policy` with its deviations divided, and its logits multiplied, by `sharpness`.
-pub(super) fn sharpened(mut policy: Network, sharpness: f64) -> Network {
-    policy.log_deviations_mut().iter_mut().for_each(|x| *x -= sharpness.ln() as f32);
+pub(super) fn sharpened(policy: Network, sharpness: f64) -> Network {
+    sharpened_apart(policy, sharpness, sharpness)
+}
+
+/// The same with a factor for each.
+pub(super) fn sharpened_apart(mut policy: Network, of_logits: f64, of_deviations: f64) -> Network {
+    policy.log_deviations_mut().iter_mut().for_each(|x| *x -= of_deviations.ln() as f32);
     let (last, end, options) =
         (policy.shapes()[policy.hidden.len()], policy.layer_parameters().len(), policy.spaces.actions.options());
     for row in policy.parameters[end - last.size()..end].chunks_exact_mut(last.outputs) {
-        row[..options].iter_mut().for_each(|x| *x *= sharpness as f32);
+        row[..options].iter_mut().for_each(|x| *x *= of_logits as f32);
     }
     policy
 }

@@ -1,7 +1,9 @@
 //! How a run's budget is shared among warming up, training and trials.
 
 use super::deadline::Deadline;
+use super::demonstrated::Cloned;
 use super::narrowing::Narrowing;
+use crate::experience::lattice::Lattice;
 use crate::experience::replay::Replay;
 use crate::problem::{Estimator, Problem};
 use crate::progress::Clock;
@@ -39,6 +41,11 @@ pub(crate) struct Schedule {
     pub narrowing: Option<Narrowing>,
     #[serde(default)]
     pub deadline: Deadline,
+    #[serde(default)]
+    pub lattice: Lattice,
+    /// The clone that imitation started from.
+    #[serde(default)]
+    pub cloned: Option<Cloned>,
 }
 
 impl Schedule {

@@ -23,6 +23,9 @@ pub(crate) struct Candidate {
     /// Their mean of the total behind each limit.
     #[serde(default)]
     pub limited: Vec<f64>,
+    /// Whether it is the clone that imitation started from. That stays, and is written unless another is shown to be better.
+    #[serde(default)]
+    pub is_clone: bool,
 }
 
 impl Candidate {
@@ -115,8 +118,8 @@ impl Selection {
         self.has_varied
     }
 
-    /// Learns how noisy episodes are.
-    pub(crate) fn observe(&mut self, outcomes: &Outcomes, problem: &Problem) {
+    /// Learns how noisy episodes are. The costs of a round of one count up to their `ceilings`.
+    pub(crate) fn observe(&mut self, outcomes: &Outcomes, problem: &Problem, ceilings: &[f64]) {
         let learning = &problem.settings.learning;
         let memory = learning.noise_episodes;
         self.has_varied |= outcomes.totals.iter().any(|&total| total != self.of_totals.last.unwrap_or(outcomes.totals[0]));
@@ -127,10 +130,10 @@ impl Selection {
         self.of_totals.observe(&outcomes.totals, memory);
         self.of_values.observe(&outcomes.values, memory);
         self.of_costs.resize(outcomes.costs.len(), Noise::default());
-        self.of_costs
-            .iter_mut()
-            .zip(&outcomes.costs)
-            .for_each(|(noise, costs)| noise.observe(costs, learning.cost_noise_episodes));
+        for ((noise, costs), ceiling) in self.of_costs.iter_mut().zip(&outcomes.costs).zip(ceilings) {
+            let capped = [costs[0].min(*ceiling)];
+            noise.observe(if costs.len() == 1 { &capped } else { costs }, learning.cost_noise_episodes);
+        }
         let share = if self.mean_length > 0.0 { (outcomes.measure.episodes / memory).min(1.0) } else { 1.0 };
         self.mean_length += share * (outcomes.mean_length - self.mean_length);
         let towards = shifted(&outcomes.beyond, -1.0, &self.beyond);
@@ -151,6 +154,7 @@ impl Selection {
                 value: 0.0,
                 total: None,
                 limited: Vec::new(),
+                is_clone: false,
             });
             self.candidates.len() - 1
         });
@@ -179,8 +183,9 @@ impl Selection {
         while self.candidates.len() > learning.candidates {
             // The two newest stay, so that luck alone cannot keep the old in their places.
             let rank = |i: usize| self.rank(problem, &self.candidates[i], learning.limit_errors, -learning.doubt);
-            let worst = (0..self.candidates.len() - 2).fold(0, |worst, i| if rank(i) < rank(worst) { i } else { worst });
-            self.candidates.remove(worst);
+            let older = (0..self.candidates.len() - 2).filter(|&i| !self.candidates[i].is_clone);
+            let worst = older.reduce(|worst, i| if rank(i) < rank(worst) { i } else { worst });
+            self.candidates.remove(worst.expect("there are at least three candidates"));
         }
     }
 
@@ -189,7 +194,7 @@ impl Selection {
     /// For a cumulative reward it is the undiscounted return. The candidates are all recent, and trained for the same
     /// discount, and the discounted return would hardly notice one that fails late in an episode.
     pub(crate) fn merit(&self, problem: &Problem, candidate: &Candidate, errors: f64) -> f64 {
-        let (mean, noise) = match candidate.total.filter(|_| problem.goal.is_cumulative()) {
+        let (mean, noise) = match candidate.total.filter(|_| problem.goal.is_episodic()) {
             Some(total) => (total, self.of_totals),
             None => (candidate.value, self.of_values),
         };
@@ -219,14 +224,19 @@ impl Selection {
     /// The candidate to write. The newest has had the most training, so it alone gets the benefit of the doubt.
     pub(crate) fn best(&self, problem: &Problem) -> Option<&Candidate> {
         let learning = &problem.settings.learning;
-        self.first(|i, candidate| {
-            self.rank(
-                problem,
-                candidate,
-                learning.limit_errors,
-                if i + 1 == self.candidates.len() { 0.0 } else { -learning.doubt },
-            )
-        })
+        let rank = |candidate, errors| self.rank(problem, candidate, learning.limit_errors, errors);
+        let best =
+            self.first(|i, _| rank(&self.candidates[i], if i + 1 == self.candidates.len() { 0.0 } else { -learning.doubt }))?;
+        let clone = self.candidates.iter().find(|candidate| candidate.is_clone);
+        clone.filter(|clone| rank(clone, learning.clone_doubt) > rank(best, -learning.clone_doubt)).or(Some(best))
+    }
+
+    /// Keeps only the candidate to write, for a utility that is now estimated another way. Its next episodes give it its value.
+    pub(crate) fn carry_over(&mut self, problem: &Problem) -> Option<&Candidate> {
+        let best = self.best(problem)?.clone();
+        let occupancy = problem.cells.layout.carried_over(&best.occupancy, best.value);
+        self.candidates = vec![Candidate { occupancy, episodes: 1e-9, ..best }];
+        self.candidates.first()
     }
 
     /// The candidate that more episodes could most likely show to be the best.

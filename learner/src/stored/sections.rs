@@ -58,6 +58,7 @@ pub(crate) const MOMENTS: Kind = rebuildable("moments", 1);
 pub(crate) const RECORD: Kind = rebuildable("record", 1);
 pub(crate) const ANCHORS: Kind = rebuildable("anchors", 1);
 pub(crate) const CALIBRATION: Kind = rebuildable("calibration", 1);
+pub(crate) const SHADOWS: Kind = rebuildable("shadows", 1);
 pub(crate) const GAUGES: Kind = rebuildable("gauges", 1);
 
 /// Saves values, or restores them. A learner lists its sections once, for both.

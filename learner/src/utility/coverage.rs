@@ -18,13 +18,19 @@ pub struct Coverage {
 impl Coverage {
     /// The coverage of `features`, which has a row for each state of `layout`.
     pub fn new(layout: &Layout, features: &[Vec<f64>]) -> Result<Self> {
-        if features[0].len() > MOST_FEATURES {
-            refuse!("coverage has {} features, and the limit is {MOST_FEATURES}", features[0].len());
-        }
+        Self::check_size(features[0].len())?;
         Ok(Self {
             layout: layout.clone(),
             features: Array2::from_shape_fn((features.len(), features[0].len()), |(s, j)| features[s][j]),
         })
+    }
+
+    /// Refuses too many `features`.
+    pub fn check_size(features: usize) -> Result<()> {
+        if features > MOST_FEATURES {
+            refuse!("coverage has {features} features, and the limit is {MOST_FEATURES}; --over chooses fewer coordinates");
+        }
+        Ok(())
     }
 
     fn moment(&self, occupancy: &[f64]) -> Array2<f64> {
@@ -33,11 +39,11 @@ impl Coverage {
     }
 
     /// ψᵀ V W Vᵀ ψ / T for each pair.
-    fn by_pair(&self, vectors: &Array2<f64>, weights: &Array2<f64>) -> Vec<f64> {
+    fn by_pair(&self, vectors: &Array2<f64>, weights: &Array2<f64>, length: usize) -> Vec<f64> {
         let matrix = product(product(vectors.view(), weights.view()).view(), vectors.t());
         let by_state = (product(self.features.view(), matrix.view()) * &self.features).sum_axis(Axis(1));
         let pairs = self.layout.table.pairs.iter().map(|pair| by_state[pair.0 as usize] / self.layout.total);
-        pairs.chain(vec![0.0; self.layout.signals]).collect()
+        pairs.chain(std::iter::repeat(0.0)).take(length).collect()
     }
 }
 
@@ -53,7 +59,11 @@ impl Utility for Coverage {
     fn tangent(&self, occupancy: &[f64], slack: f64) -> Tangent {
         let (values, vectors) = eigen(&self.moment(occupancy));
         let (value, weights, _) = soft_minimum(&values, slack);
-        Tangent { value, shadow_reward: self.by_pair(&vectors, &Array2::from_diag(&Array1::from(weights))), conjugate: 0.0 }
+        Tangent {
+            value,
+            shadow_reward: self.by_pair(&vectors, &Array2::from_diag(&Array1::from(weights)), occupancy.len()),
+            conjugate: 0.0,
+        }
     }
 
     /// With W = ε (M - t)⁻¹ of trace 1, dW = -W (dM - dt) W / ε.
@@ -65,6 +75,6 @@ impl Utility for Coverage {
             weights.iter().zip(change.diag()).map(|(w, x)| w * w * x).sum::<f64>() / weights.iter().map(|w| w * w).sum::<f64>();
         change.diag_mut().mapv_inplace(|x| x - level);
         change.indexed_iter_mut().for_each(|((i, j), x)| *x *= -weights[i] * weights[j] / softness);
-        self.by_pair(&vectors, &change)
+        self.by_pair(&vectors, &change, occupancy.len())
     }
 }

@@ -4,7 +4,7 @@ use super::{Layout, Tangent, Utility};
 use fitgrad_numerics::vector::{extent, normalise};
 
 /// The weight of the uniform distribution in imitation's q.
-const UNIFORM_SHARE: f64 = 0.001;
+pub(super) const UNIFORM_SHARE: f64 = 0.001;
 
 /// F = -Σ d(x) log(d(x)/q(x)) over some cells and `done`.
 pub struct Divergence {
@@ -18,8 +18,22 @@ pub struct Divergence {
 impl Divergence {
     /// The entropy of the distribution over states and `done`.
     pub fn entropy(layout: &Layout) -> Self {
-        let cells = layout.table.pairs.iter().map(|pair| pair.0).collect();
-        Self { cells, log_reference: vec![0.0; layout.table.states.len() + 1], total: layout.total }
+        Self::entropy_over(layout, &(0..layout.table.states.len() as u32).collect::<Vec<_>>())
+    }
+
+    /// The same over `groups`, which number the cell of each state.
+    pub fn entropy_over(layout: &Layout, groups: &[u32]) -> Self {
+        let cells = layout.table.pairs.iter().map(|pair| groups[pair.0 as usize]).collect();
+        Self { cells, log_reference: vec![0.0; groups.iter().max().map_or(0, |&last| last as usize + 2)], total: layout.total }
+    }
+
+    /// Imitation over those `groups`, whatever the actions.
+    pub fn imitation_over(layout: &Layout, groups: &[u32], demonstrated: &[f64]) -> Self {
+        let over = Self::entropy_over(layout, groups);
+        let mut masses = over.log_reference.clone();
+        let cells = over.cells.iter().map(|&cell| cell as usize).chain([masses.len() - 1]);
+        cells.zip(demonstrated).for_each(|(cell, mass)| masses[cell] += mass);
+        Self { cells: over.cells, ..Self::imitation(layout, masses) }
     }
 
     /// -KL(d ‖ q) over pairs and `done`, where `demonstrated` is the discounted mass of each pair and then of `done`.

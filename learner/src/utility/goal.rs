@@ -1,5 +1,6 @@
 //! What a user asks for: a weighted sum of utilities, under limits.
 
+use super::sampled::{Imitation, Sampled};
 use super::{Linear, Tangent, Utility};
 use fitgrad_common::Result;
 use fitgrad_numerics::vector::add_scaled;
@@ -52,9 +53,34 @@ impl Goal {
         Self { terms: self.terms.iter().cloned().chain(self.limits.iter().zip(prices).map(charge)).collect(), limits: Vec::new() }
     }
 
+    /// Its [`Sampled`] terms with their weights, in the order of their places.
+    pub fn sampled(&self) -> impl Iterator<Item = (f64, &dyn Sampled)> {
+        self.terms.iter().filter_map(|(weight, utility)| Some((*weight, utility.sampled()?)))
+    }
+
+    /// The one of those that imitates.
+    pub fn imitation(&self) -> Option<&Imitation> {
+        self.sampled().find_map(|(_, utility)| utility.imitation())
+    }
+
+    /// Whether a term needs several episodes to show anything of its shadow reward. Sampled ones keep their own memory.
+    pub(crate) fn is_curved(&self) -> bool {
+        self.terms.iter().any(|(_, utility)| !utility.is_linear() && utility.sampled().is_none())
+    }
+
+    /// Whether it has a sampled term, and imitates nothing.
+    pub(crate) fn is_of_distribution(&self) -> bool {
+        self.sampled().next().is_some() && self.imitation().is_none()
+    }
+
     /// Whether the total at `place` should be low.
     pub(crate) fn is_cost(&self, place: usize) -> bool {
         self.limits.iter().any(|limit| limit.place == place)
+    }
+
+    /// Whether it is a cumulative reward, under no limits but those on whole episodes.
+    pub(crate) fn is_episodic(&self) -> bool {
+        self.is_linear() && self.limits.iter().all(|limit| limit.per_episode)
     }
 
     /// Whether the goal is an ordinary cumulative reward.
@@ -89,6 +115,10 @@ impl Utility for Goal {
 
     fn is_linear(&self) -> bool {
         self.terms.iter().all(|term| term.1.is_linear())
+    }
+
+    fn has_kinks(&self) -> bool {
+        self.terms.iter().any(|term| term.1.has_kinks())
     }
 
     fn is_of_totals(&self) -> bool {

@@ -1,7 +1,8 @@
 //! Concave utilities F of the occupancy measure, and their shadow rewards.
 //!
 //! An *occupancy* is one vector: λ(s,a) for each pair of a [`Layout`], then the discounted total of each signal.
-//! A shadow reward z has the same shape, and pays a step z(s,a) + Σ z(signal)·signal.
+//! A shadow reward z has the same shape, and pays a step z(s,a) + Σ z(signal)·signal. On vectors a term may be [`sampled`]
+//! instead. It then has one further place, and its own z is paid as one further signal.
 
 mod barrier;
 mod coverage;
@@ -9,6 +10,7 @@ mod divergence;
 mod goal;
 mod linear;
 pub(crate) mod multipliers;
+pub mod sampled;
 mod worst_case;
 
 pub use barrier::Barrier;
@@ -32,6 +34,8 @@ pub struct Layout {
     pub table: Arc<Table>,
     /// The number of signals.
     pub signals: usize,
+    /// The number of [`sampled`] terms.
+    pub estimated: usize,
     /// T = Σ γᵗ.
     pub total: f64,
 }
@@ -49,7 +53,15 @@ impl Layout {
 
     /// An occupancy of nothing.
     pub fn zeros(&self) -> Vec<f64> {
-        vec![0.0; self.pairs() + self.signals]
+        vec![0.0; self.pairs() + self.signals + self.estimated]
+    }
+
+    /// An `occupancy` from a run whose sampled terms were measured on a grid, where the goal had this `value`.
+    pub(crate) fn carried_over(&self, occupancy: &[f64], value: f64) -> Vec<f64> {
+        let totals = occupancy.iter().skip(occupancy.len().saturating_sub(self.signals)).copied();
+        let mut carried: Vec<f64> = totals.collect();
+        carried.resize(self.signals + self.estimated, value / self.estimated as f64);
+        carried
     }
 
     /// What `shadow_reward` pays for a step of this pair and these signals.
@@ -120,8 +132,18 @@ pub trait Utility: Send + Sync {
         there.shadow_reward.iter().zip(here.shadow_reward).map(|(there, here)| (there - here) / step).collect()
     }
 
+    /// The term itself, if it is known only by a sample of steps.
+    fn sampled(&self) -> Option<&dyn sampled::Sampled> {
+        None
+    }
+
     /// Whether the shadow reward is the same everywhere.
     fn is_linear(&self) -> bool {
+        false
+    }
+
+    /// Whether it is the least of several linear functions, so that its shadow reward jumps where they meet.
+    fn has_kinks(&self) -> bool {
         false
     }
 

@@ -4,13 +4,16 @@
 
 use super::{Goal, Utility};
 use crate::learning::Learning;
-use fitgrad_numerics::vector::{add_scaled, shifted};
+use fitgrad_numerics::vector::{add_scaled, largest, shifted};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Multiplier {
     pub integral: f64,
     pub price: f64,
+    /// The recent mean of the integral, which itself swings.
+    #[serde(default)]
+    pub usual: f64,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -21,6 +24,9 @@ pub(crate) struct Multipliers {
     pub of_limits: Vec<Multiplier>,
     /// The largest size that the utility's returns have had.
     pub size: f64,
+    /// The mean of all rounds' occupancies, and their number.
+    #[serde(default)]
+    pub history: (Vec<f64>, f64),
 }
 
 /// What a round showed of one limit.
@@ -31,6 +37,8 @@ pub(crate) struct Aim {
     pub target: f64,
     /// The deviation of one episode's total.
     pub deviation: f64,
+    /// The share of the full gains that its multiplier takes.
+    pub gain: f64,
 }
 
 impl Multipliers {
@@ -42,18 +50,25 @@ impl Multipliers {
         self.occupancy.resize(occupancy.len(), 0.0);
         let towards = shifted(occupancy, -1.0, &self.occupancy);
         add_scaled(&mut self.occupancy, rate, &towards);
+        let (mean, rounds) = &mut self.history;
+        *rounds += 1.0;
+        mean.resize(occupancy.len(), 0.0);
+        mean.iter_mut().zip(occupancy).for_each(|(mean, x)| *mean += (x - *mean) / *rounds);
         let shadow_reward = goal.tangent(&self.occupancy, self.slack).shadow_reward;
         let size: f64 = shadow_reward.iter().zip(&self.occupancy).map(|(reward, mass)| (reward * mass).abs()).sum();
         self.slack = learning.smoothing * size.min(goal.value(&self.occupancy).abs());
         self.size = self.size.max(size);
         self.of_limits.resize(goal.limits.len(), Multiplier::default());
-        for ((Multiplier { integral, price }, limit), aim) in self.of_limits.iter_mut().zip(&goal.limits).zip(aims) {
+        for ((Multiplier { integral, price, usual }, limit), aim) in self.of_limits.iter_mut().zip(&goal.limits).zip(aims) {
             // A limit of zero has no size of its own, so the total lends it one.
             let scale = (limit.value.abs() + aim.deviation).max(0.3 * aim.total.abs()).max(1e-12);
             // A rare cost comes as a few large excesses among many small shortfalls, so a tight cap would hide it.
             let excess = ((aim.total - aim.target) / scale).clamp(-1.0, 3.0);
+            // A total that is far over its limit is no noise.
+            let excess = excess * if excess == 3.0 { aim.gain.sqrt() } else { aim.gain };
             let unit = if self.size > 0.0 { self.size } else { 1.0 } / scale;
             *integral = (*integral + excess * (learning.integral_gain * unit + learning.integral_growth * *integral)).max(0.0);
+            *usual += learning.least_occupancy_rate * (*integral - *usual);
             *price =
                 (*integral + excess * (learning.proportional_gain * unit + learning.proportional_growth * *integral)).max(0.0);
         }
@@ -65,7 +80,20 @@ impl Multipliers {
     }
 
     /// The Lagrangian's shadow reward at the running occupancy.
-    pub(crate) fn shadow_reward(&self, goal: &Goal) -> Vec<f64> {
-        self.priced(goal).tangent(&self.occupancy, self.slack).shadow_reward
+    ///
+    /// At a kink that would swing from side to side, and the policy after it. There z descends instead, by dual averaging
+    /// (Nesterov, 2009): it is the tangent at the mean of all rounds, smoothed less with each.
+    pub(crate) fn shadow_reward(&self, goal: &Goal, learning: &Learning) -> Vec<f64> {
+        let (mean, rounds) = &self.history;
+        let (kinked, terms) =
+            self.priced(goal).terms.into_iter().partition::<Vec<_>, _>(|term| term.1.has_kinks() && *rounds > 0.0);
+        let mut sum = Goal { terms, limits: Vec::new() }.tangent(&self.occupancy, self.slack).shadow_reward;
+        for (weight, utility) in kinked {
+            let even = utility.tangent(mean, 1e6 * largest(mean)).shadow_reward;
+            let size: f64 = even.iter().zip(mean).map(|(share, total)| (share * total).abs()).sum();
+            let ahead = shifted(mean, learning.dual_lead / rounds, &self.occupancy);
+            add_scaled(&mut sum, weight, &utility.tangent(&ahead, size / (learning.dual_rate * rounds)).shadow_reward);
+        }
+        sum
     }
 }

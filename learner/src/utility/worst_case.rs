@@ -42,6 +42,10 @@ impl WorstCase {
 }
 
 impl Utility for WorstCase {
+    fn has_kinks(&self) -> bool {
+        true
+    }
+
     fn is_of_totals(&self) -> bool {
         true
     }

@@ -2,7 +2,7 @@
 
 use super::Task;
 use super::emphasis::Emphasis;
-use super::policy_gradient::{Anchor, Shaping, Shard};
+use super::policy_gradient::{Shaping, Shard};
 use crate::experience::replay::joined;
 use crate::experience::source::Source;
 use crate::optimizer::Optimizer;
@@ -16,7 +16,7 @@ use fitgrad_common::policy::gaussian::Gaussian;
 use fitgrad_common::random::{Purpose, Random, stream};
 use fitgrad_numerics::layers::{Gradient, Mlp};
 use fitgrad_numerics::vector::add_scaled;
-use rand::Rng;
+use rand::{Rng, RngExt};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -56,10 +56,10 @@ impl Ascent {
         source: &Source,
         regression: &dyn Regression,
         emphasis: &Emphasis,
-        anchor: Option<&Anchor>,
+        task: Task,
         random: &mut Random,
     ) {
-        let learning = &source.problem.settings.learning;
+        let (learning, anchor) = (&source.problem.settings.learning, task.anchor);
         let is_first_order = matches!(source.problem.optimizer(), Optimizer::Soap | Optimizer::Adam);
         let naturalness = if is_first_order { learning.naturalness } else { 0.0 };
         let shaping = Shaping { temperature: self.temperature, anchor, naturalness, restraint: learning.restraint };
@@ -77,6 +77,16 @@ impl Ascent {
         let rate = if is_discrete || anchor.is_some() { learning.discrete_temperature_rate } else { learning.temperature_rate };
         if excess.is_finite() {
             self.temperature = (self.temperature * (rate * excess.clamp(-1.0, 1.0)).exp()).clamp(TEMPERATURES.0, TEMPERATURES.1);
+        }
+        if let Some(replay) = task.shown {
+            // The pull is sized by the gradient that it joins, and is gone by the end unless imitation is the whole goal.
+            let is_alone = task.problem.goal.terms.len() == 1 && task.problem.goal.limits.is_empty();
+            let strength = learning.demonstration_pull * if is_alone { 1.0 } else { (1.0 - 2.0 * task.progress).max(0.0) };
+            let size = strength * self.shards.iter().map(|shard| shard.size).sum::<f64>();
+            let mut shard = Shard::default();
+            shard.places = (0..learning.shard).map(|_| replay.place(random.random_range(0..replay.step_count()))).collect();
+            shard.follow(&Source { replay, ..*source }, size, random);
+            self.shards.push(shard);
         }
     }
 

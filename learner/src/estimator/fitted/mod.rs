@@ -67,6 +67,8 @@ pub(crate) struct Task<'a> {
     /// Whether the policy moves, or is only evaluated.
     pub improves: bool,
     pub anchor: Option<&'a Anchor>,
+    /// Demonstrations whose actions the policy is also drawn to.
+    pub shown: Option<&'a Replay>,
 }
 
 impl Fitted {
@@ -126,7 +128,7 @@ impl Fitted {
                 regression.fit(&view.source(policy, &layers, &convolutions), random);
                 self.vision.step(task, &mut convolutions, &regression.image_gradients());
             }
-            self.ascent.find_gradient(&view.source(policy, &layers, &convolutions), regression, &emphasis, task.anchor, random);
+            self.ascent.find_gradient(&view.source(policy, &layers, &convolutions), regression, &emphasis, task, random);
             match problem.optimizer() {
                 Optimizer::Soap | Optimizer::Adam => self.ascent.step(task, policy, &mut layers),
                 _ => self.ascent.step_in_trust_region(task, policy, &mut layers, &mut pending, (step, steps)),

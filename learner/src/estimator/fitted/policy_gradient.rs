@@ -4,7 +4,7 @@
 //! The divergence is from an anchor policy, or else from the uniform one, which makes it minus the entropy.
 
 use crate::experience::replay::Place;
-use crate::experience::source::{Choices, Draw, Source};
+use crate::experience::source::{Choices, Draw, Pairs, Source};
 use crate::regression::{Regression, Workspace};
 use fitgrad_common::policy::Network;
 use fitgrad_common::policy::gaussian::{Component, Gaussian};
@@ -41,6 +41,8 @@ pub(super) struct Shard {
     pub by_deviation: Vec<f64>,
     /// The sum over the states of how far the divergence is above its target, in units of about 1.
     pub excess: f64,
+    /// The sum of the magnitudes of the derivatives by the policy's outputs.
+    pub size: f64,
     workspace: Workspace,
     anchor_tape: Tape,
 }
@@ -52,8 +54,35 @@ impl Shard {
         regression.action_values(&self.choices.pairs, &mut self.workspace, &mut self.values);
     }
 
+    /// Finds a gradient of this `size` down the squared distance from the policy's actions to those of the replay.
+    pub(super) fn follow(&mut self, source: &Source, size: f64, random: &mut Random) {
+        let mut shown = Pairs::default();
+        source.logged(&self.places, &mut shown);
+        source.choose(&self.places, &mut self.choices, random);
+        let Choices { pairs, chances, draws, .. } = &self.choices;
+        let (options, components) = (chances.len() / pairs.rows, draws.len() / pairs.rows);
+        self.values = shown.actions;
+        for (row, values) in self.values.chunks_exact_mut(options + components).enumerate() {
+            let means = draws[row * components..][..components].iter().map(|draw| draw.component.bounded(0.0).0 as f32);
+            let own = chances[row * options..][..options].iter().copied().chain(means);
+            values.iter_mut().zip(own).for_each(|(value, own)| *value -= own);
+        }
+        self.choices.draws.iter_mut().for_each(|draw| draw.noise = 0.0);
+        self.find_slopes(source, Shaping::default());
+        let factor = size / self.size.max(1e-30);
+        self.values.iter_mut().for_each(|value| *value *= factor as f32);
+        self.pull_back(source, Shaping::default());
+    }
+
     /// Finds the gradient that `values` give.
     pub(super) fn pull_back(&mut self, source: &Source, shaping: Shaping) {
+        self.find_slopes(source, shaping);
+        self.gradient.clear();
+        source.layers.backward(&mut self.choices.tape, &mut self.gradient);
+    }
+
+    /// Writes its part by the policy's outputs.
+    fn find_slopes(&mut self, source: &Source, shaping: Shaping) {
         let policy = source.policy;
         let (count, width) = (policy.spaces.actions.count(), source.layers.width());
         let (options, components) = (policy.spaces.actions.options(), policy.deviation_count());
@@ -63,6 +92,7 @@ impl Shard {
         }
         self.by_deviation = vec![0.0; policy.deviation_count()];
         self.excess = 0.0;
+        self.size = 0.0;
         let mut prior = vec![1.0; options];
         let free = || (0..components).filter(|&j| !policy.is_pinned(j));
         let of_choices: f64 = policy.spaces.actions.choices().map(|choice| (choice.len().max(2) as f64).ln()).sum();
@@ -89,13 +119,12 @@ impl Shard {
                 self.by_deviation[j] += found.by_log_deviation;
                 divergence += found.divergence;
             }
+            self.size += f64::from(slopes[..count].iter().map(|slope| slope.abs()).sum::<f32>());
             self.excess += match shaping.anchor {
                 Some(anchor) => divergence / anchor.divergence.max(1e-9) - 1.0,
                 None => (divergence + source.target_entropy(self.places[row])) / unit,
             };
         }
-        self.gradient.clear();
-        source.layers.backward(tape, &mut self.gradient);
     }
 
     /// Adds the gradient to `total`, which is laid out as the policy's parameters are.

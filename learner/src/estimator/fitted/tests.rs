@@ -26,7 +26,16 @@ fn evaluate(problem: &Problem, policy: &Network, episodes: &Episodes, updates: u
     let shadow_reward = &problem.goal.tangent(&problem.cells.layout.zeros(), 0.0).shadow_reward;
     let (mut fitted, mut random) = (Fitted::new(&problem, policy).unwrap(), stream(0, Purpose::Update, 0));
     let rounds = [0.0, 1.0].map(|progress| {
-        let task = Task { problem: &problem, replay: &replay, shadow_reward, updates, progress, improves: false, anchor: None };
+        let task = Task {
+            problem: &problem,
+            replay: &replay,
+            shadow_reward,
+            updates,
+            progress,
+            improves: false,
+            anchor: None,
+            shown: None,
+        };
         fitted.update(task, &mut policy.clone(), &mut random)
     });
     let [_, last] = rounds;

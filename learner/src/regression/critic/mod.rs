@@ -12,7 +12,7 @@ use super::features::Features;
 use super::solves;
 use super::{Regression, Solution, Workspace};
 use crate::experience::replay::Place;
-use crate::experience::source::{Pairs, Source, Transitions};
+use crate::experience::source::{Pairs, Source, Transitions, critic_inputs};
 use crate::optimizer::soap::{Pace, Soap};
 use crate::problem::{Class, Problem};
 use counterfactuals::Counterfactuals;
@@ -79,7 +79,7 @@ impl Critic {
     /// A critic of the problem's class that expects the middle of its support everywhere.
     pub(crate) fn new(problem: &Problem, policy: &Network) -> Result<Self> {
         let (settings, learning) = (&problem.settings, &problem.settings.learning);
-        let inputs = policy.inputs() + usize::from(problem.objective.horizon.is_some());
+        let inputs = critic_inputs(problem, policy);
         let (components, heads, choices): (_, _, Vec<_>) = match &policy.spaces.actions {
             Actions::Discrete(labels) => (0, 1 + labels.len(), Vec::new()),
             actions => (actions.count(), 1, actions.choices().collect()),

@@ -50,6 +50,7 @@ pub(super) fn migrate(body: &[u8]) -> Result<Checkpoint> {
                 value: written.value,
                 total: None,
                 limited: Vec::new(),
+                is_clone: false,
             }));
             let trial = selection.candidates.first().map(|written| written.policy.clone());
             let schedule = Schedule {
@@ -60,11 +61,11 @@ pub(super) fn migrate(body: &[u8]) -> Result<Checkpoint> {
                 ..Schedule::default()
             };
             let types::Shadow { occupancy, slack, prices, size } = learner.shadow;
-            let of_limits = prices.into_iter().map(|(integral, price)| Multiplier { integral, price }).collect();
+            let of_limits = prices.into_iter().map(|(integral, price)| Multiplier { integral, price, usual: integral }).collect();
             sections.put(sections::NETWORK, &network(learner.policy));
             sections.put(sections::CANDIDATES, &selection);
             sections.put(sections::SCHEDULE, &schedule);
-            sections.put(sections::MULTIPLIERS, &Multipliers { occupancy, slack, of_limits, size });
+            sections.put(sections::MULTIPLIERS, &Multipliers { occupancy, slack, of_limits, size, ..Multipliers::default() });
             for old in learner.replay.into_iter().rev() {
                 episodes.extend(Episode::all(&round(old), None));
             }
