@@ -336,8 +336,10 @@ settings! {
     proportional_gain: f64 = 0.1, 0 to 100, Limits;
     /// Its further gain in proportion to the integral.
     proportional_growth: f64 = 0.3, 0 to 1, Limits;
+    /// For this first share of a budget, an episode limit's price does not rise while episodes end before half their time.
+    unpriced_share: f64 = 0.3, 0 to 1, Limits;
     /// A limit is cheap if at its price all of it is worth less than this share of the utility. It then gets a wide margin, and few steps.
-    cheap_share: f64 = 0.1, 0 to 1, Limits;
+    cheap_share: f64 = 0.3, 0 to 1, Limits;
     /// The gains of its multiplier fall as 1 / (1 + steps / this),
     gain_steps: f64 = 3000, 1 to 1e15, Limits;
     /// to this share.
@@ -348,6 +350,8 @@ settings! {
     calibration_steps: f64 = 0.7, 0 to 100, Limits;
     /// It cuts long episodes once γᵗ is under this.
     calibration_weight: f64 = 0.1, 1e-9 to 0.9, Limits;
+    /// Its policy is not written if a safe candidate earns more by this share, which is beyond that candidate's luck.
+    calibration_loss: f64 = 0.5, 0 to 1e6, Limits;
     /// Where no policy is safe, one is trained for the limits alone, with the minibatches of this share of the replay.
     safety_share: f64 = 0.2, 1e-3 to 100, Limits;
     /// Without calibration, a policy counts as keeping a limit if it is under its target by this many standard errors.

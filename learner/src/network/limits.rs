@@ -72,15 +72,31 @@ impl NetworkLearner {
     pub(super) fn aims(&self, problem: &Problem, clock: Clock, measure: &Measure) -> Vec<Aim> {
         let learning = &problem.settings.learning;
         let settled = (1.0 + clock.steps as f64 / learning.gain_steps).recip().max(learning.least_gain);
-        let gain = |position: usize| if self.is_cheap(problem, position) { settled } else { 1.0 };
+        // A policy that still ends its episodes early would meet an episode limit by doing nothing, and never learn the task.
+        let is_ending_early = problem.spec.time_limit.is_some_and(|limit| 2.0 * self.selection.mean_length < f64::from(limit));
+        let is_early =
+            problem.settings.budget.spent(clock.steps, clock.episodes).is_some_and(|spent| spent < learning.unpriced_share);
+        let is_learning_task = is_early && is_ending_early && problem.settings.start.is_none() && self.schedule.cloned.is_none();
+        let gain = |position: usize| match position {
+            _ if is_learning_task && problem.goal.limits[position].per_episode => 0.0,
+            _ if self.is_cheap(problem, position) => settled,
+            _ => 1.0,
+        };
         let Targets { totals, deviations } = &self.selection.targets;
         let all = measure.totals.iter().zip(totals).zip(deviations).enumerate();
         all.map(|(i, ((&total, &target), &deviation))| Aim { total, target, deviation, gain: gain(i) }).collect()
     }
 
-    /// The calibration whose policy is written. One that has not arrived gives way to a candidate that was seen to keep the limits.
+    /// The calibration whose policy is written. One that has not arrived, or earns far less, gives way to a candidate that was seen to keep the limits.
     pub(super) fn calibrated(&self, problem: &Problem) -> Option<&Calibration> {
-        self.calibration.as_ref().filter(|calibration| !self.has_safe_candidate(problem) || calibration.has_arrived)
+        let Some(best) = self.selection.best(problem).filter(|_| self.has_safe_candidate(problem)) else {
+            return self.calibration.as_ref();
+        };
+        // The line between two good networks may pass through bad ones.
+        let least = best.value - problem.settings.learning.calibration_loss * best.value.abs();
+        self.calibration
+            .as_ref()
+            .filter(|calibration| calibration.has_arrived && problem.goal.value(&calibration.occupancy) >= least)
     }
 
     fn has_safe_candidate(&self, problem: &Problem) -> bool {
