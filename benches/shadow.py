@@ -17,7 +17,7 @@ from harness import ROOT, WORK, figure, fitgrad, measure, packaged, table, train
 
 PLACE = "x_position,y_position"
 # The steps and the seed of the policies that are imitated.
-EXPERTS = {"Walker2d": (200_000, 0), "Hopper": (300_000, 2), "HalfCheetah": (150_000, 1)}
+EXPERTS = {"Walker2d": (200_000, 0), "Hopper": (250_000, 2), "HalfCheetah": (150_000, 1)}
 
 
 @dataclass
@@ -86,6 +86,7 @@ TASKS = [
         lambda folder, found: found["utility"]["estimate"],
         3000,
     ),
+    Task("Coverage", "MountainCar-v0", 30_000, lambda: "--utility coverage", lambda folder, found: found["utility"]["estimate"]),
 ]
 # The pictures of docs/utilities.md: the first words of a task, the title in its first seed's report, and the file.
 FIGURES = [
@@ -93,6 +94,7 @@ FIGURES = [
     ("Walker2d from 5", "Where the policy goes", "walker-imitation"),
     ("Walker2d from 5", "Where the demonstrations go", "walker-demonstrations"),
     ("Ant", "Where the policy goes", "ant-entropy"),
+    ("Coverage", "Where the policy goes", "mountain-car-coverage"),
     ("The worst", "Utility", "fruit-worst-case"),
 ]
 
@@ -117,7 +119,7 @@ def goals() -> None:
             return task.score(out, found), cpu, max((limit["estimate"] for limit in found["limits"]), default=math.nan)
 
     def rows(pool: ThreadPoolExecutor) -> Iterator[list[str]]:
-        for task in (task for task in TASKS if any(word in task.name for word in os.environ.get("TASKS", " ").split() or [""])):
+        for task in (task for task in TASKS if any(word in task.name for word in os.environ.get("TASKS", "").split() or [""])):
             task.goal()
             scores, seconds, costs = zip(*pool.map(run, [task] * 3, range(3)), strict=True)
             listed = ["; ".join(figure(x) for x in column if not math.isnan(x)) for column in (scores, costs)]

@@ -47,9 +47,7 @@ fn mountain_car() {
     const SIDE: usize = 28;
     let world = World::new("MountainCar-v0", 0.99, false);
     let trained = train("--env MountainCar-v0 --utility entropy --discount 1 --horizon 120 --steps 1e5").0;
-    let covering = train("--env MountainCar-v0 --utility coverage --over 0 --steps 30000").0;
-    for (name, policy) in [("uniform", Policy::uniform(&world.problem.spec.spaces)), ("entropy", trained), ("coverage", covering)]
-    {
+    for (name, policy) in [("uniform", Policy::uniform(&world.problem.spec.spaces)), ("entropy", trained)] {
         let episodes = world.rollouts(1000, policy).run(Order::new(0, 200, 200)).unwrap();
         let (mut cells, bin) = (vec![0.0; SIDE * SIDE], |share: f64| ((share * SIDE as f64) as usize).min(SIDE - 1));
         let all = &episodes.vector().observations;

@@ -250,7 +250,7 @@ settings! {
     trial_share: f64 = 0.04, 0 to 1, Any;
     /// The most policies that are kept to choose from.
     candidates: usize = 5, 3 to 1000, Any;
-    /// For a cumulative reward, they are from this last share of the run.
+    /// With no limit and no imitation, for a cumulative reward or a sampled utility, they are from this last share of the run.
     candidate_window: f64 = 0.25, 0 to 1, Any;
     /// An older one is written only if it beats the newest by this many standard errors.
     doubt: f64 = 1, 0 to 100, Any;
@@ -291,6 +291,8 @@ settings! {
     distribution_weight: f64 = 0.05, 1e-9 to 0.9, Sampled;
     /// Where a shadow reward lasts for more steps than this, a step is paid at once for the rest.
     shaping_steps: f64 = 10, 0 to 1e15, Sampled;
+    /// `on_policy_entropy` rises to this, since a policy that has become sure could not follow a shadow reward that moves.
+    sampled_entropy: f64 = 0.2, 0 to 10, Sampled;
     /// Entropy's shadow reward smooths over the distance that holds this share of the recent points.
     neighbour_share: f64 = 0.12, 0 to 1, Sampled;
     /// From this many nats over its mean it grows only by the logarithm.
@@ -340,6 +342,8 @@ settings! {
     unpriced_share: f64 = 0.3, 0 to 1, Limits;
     /// A limit is cheap if at its price all of it is worth less than this share of the utility. It then gets a wide margin, and few steps.
     cheap_share: f64 = 0.3, 0 to 1, Limits;
+    /// It must also allow for the cost of this many steps, or episodes that keep it could all be lucky.
+    roomy_steps: f64 = 6, 0 to 1e15, Limits;
     /// The gains of its multiplier fall as 1 / (1 + steps / this),
     gain_steps: f64 = 3000, 1 to 1e15, Limits;
     /// to this share.

@@ -24,6 +24,9 @@ pub(crate) struct Measure {
 pub(crate) struct Targets {
     pub totals: Vec<f64>,
     pub deviations: Vec<f64>,
+    /// Whether each limit allows for several steps' cost, so that a few episodes under it are no luck.
+    #[serde(default)]
+    pub is_roomy: Vec<bool>,
 }
 
 impl Targets {
@@ -169,7 +172,7 @@ mod tests {
         let spaces = VectorSpaces::new(vec![Axis::Real(None)], Actions::numbered(0, 2));
         let at = |logit: f32| Network { parameters: vec![logit; 4], ..Network::new(spaces.clone(), &[], 0) };
         let total = |network: &Network| 20.0 / (1.0 + (-f64::from(network.parameters[0])).exp());
-        let targets = Targets { totals: vec![4.5], deviations: vec![1.5] };
+        let targets = Targets { totals: vec![4.5], deviations: vec![1.5], ..Targets::default() };
         let squares = (0..100).map(|seed| {
             let mut random = stream(seed, Purpose::Episode, 0);
             let mut measure =

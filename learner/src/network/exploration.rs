@@ -67,6 +67,9 @@ impl NetworkLearner {
         if let Some(cloned) = &self.schedule.cloned {
             learning.entropy_share = learning.entropy_share.max(cloned.entropy_share);
         }
+        if problem.goal.sampled().next().is_some() {
+            learning.on_policy_entropy = learning.on_policy_entropy.max(learning.sampled_entropy);
+        }
         // At a kink the best response jumps, and never settles. A soft and quick one follows the shadow reward smoothly.
         if problem.goal.has_kinks() && self.policy.deviation_count() == 0 {
             learning.entropy_share = learning.entropy_share.max(learning.kink_entropy_share);

@@ -16,8 +16,15 @@ use fitgrad_common::random::{Purpose, stream};
 impl NetworkLearner {
     /// The most of an episode's cost that counts as noise. A lone episode far over a limit shows a swing of training instead.
     pub(super) fn cost_ceilings(&self, problem: &Problem, test: &Test) -> Vec<f64> {
-        let ceiling = |limit: &Limit| limit.value + limit.value.abs() + 3.0 * test.jump(problem, limit);
-        problem.goal.limits.iter().map(|limit| if self.calibration.is_some() { f64::INFINITY } else { ceiling(limit) }).collect()
+        let ceiling = |(position, limit): (usize, &Limit)| match self.calibration.is_none() && self.is_roomy(position) {
+            true => limit.value + limit.value.abs() + 3.0 * test.jump(problem, limit),
+            false => f64::INFINITY,
+        };
+        problem.goal.limits.iter().enumerate().map(ceiling).collect()
+    }
+
+    fn is_roomy(&self, position: usize) -> bool {
+        self.selection.targets.is_roomy.get(position) == Some(&true)
     }
 
     /// Whether the limit at this `position` is so cheap that coming close to it would gain less than further training.
@@ -26,7 +33,7 @@ impl NetworkLearner {
         let price = self.multipliers.of_limits.get(position).map_or(0.0, |own| own.integral.max(own.usual));
         let total = best.and_then(|best| best.total).filter(|_| limit.per_episode && problem.goal.is_linear());
         let utility = total.or(best.map(|best| best.value)).unwrap_or(0.0);
-        price * limit.value.abs() <= problem.settings.learning.cheap_share * utility.abs()
+        self.is_roomy(position) && price * limit.value.abs() <= problem.settings.learning.cheap_share * utility.abs()
     }
 
     pub(super) fn has_cheap_limits(&self, problem: &Problem) -> bool {
@@ -59,13 +66,15 @@ impl NetworkLearner {
     /// Sets the targets for `test`, which calibration will meet with this many `steps`.
     pub(super) fn set_targets(&mut self, problem: &Problem, test: &Test, steps: f64) {
         let limits = &problem.goal.limits;
+        let has_room = |limit: &Limit| limit.value.abs() >= problem.settings.learning.roomy_steps * test.jump(problem, limit);
+        self.selection.targets.is_roomy = limits.iter().map(has_room).collect();
         let noises = self.noises(problem, test, steps);
         let totals = limits.iter().zip(noises).map(|(limit, noise)| limit.value - test.margin(problem, limit, noise)).collect();
         // A total that has not varied still needs a unit.
         let floors = limits.iter().map(|limit| (0.01 * limit.value.abs()).max(1e-3 * test.jump(problem, limit)).max(1e-300));
         let deviations =
             self.selection.cost_deviations().into_iter().zip(floors).map(|(found, floor)| found.max(floor)).collect();
-        self.selection.targets = Targets { totals, deviations };
+        self.selection.targets = Targets { totals, deviations, ..std::mem::take(&mut self.selection.targets) };
     }
 
     /// A cheap limit's price settles as the run goes on, since its swings would cost more than its errors.
@@ -82,7 +91,7 @@ impl NetworkLearner {
             _ if self.is_cheap(problem, position) => settled,
             _ => 1.0,
         };
-        let Targets { totals, deviations } = &self.selection.targets;
+        let Targets { totals, deviations, .. } = &self.selection.targets;
         let all = measure.totals.iter().zip(totals).zip(deviations).enumerate();
         all.map(|(i, ((&total, &target), &deviation))| Aim { total, target, deviation, gain: gain(i) }).collect()
     }
@@ -94,9 +103,9 @@ impl NetworkLearner {
         };
         // The line between two good networks may pass through bad ones.
         let least = best.value - problem.settings.learning.calibration_loss * best.value.abs();
-        self.calibration
-            .as_ref()
-            .filter(|calibration| calibration.has_arrived && problem.goal.value(&calibration.occupancy) >= least)
+        let is_roomy = (0..problem.goal.limits.len()).all(|position| self.is_roomy(position));
+        let is_poor = |calibration: &Calibration| is_roomy && problem.goal.value(&calibration.occupancy) < least;
+        self.calibration.as_ref().filter(|calibration| calibration.has_arrived && !is_poor(calibration))
     }
 
     fn has_safe_candidate(&self, problem: &Problem) -> bool {

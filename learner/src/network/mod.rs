@@ -324,7 +324,8 @@ impl NetworkLearner {
             self.calibration = self.calibration(problem, clock, replay);
             self.selection.forget_cost_noise();
         } else if has_budget && 2.0 * progress(problem, clock) <= 1.0 {
-            let is_binding = !self.has_cheap_limits(problem);
+            let is_priced = self.multipliers.of_limits.iter().any(|multiplier| multiplier.integral > 0.0);
+            let is_binding = is_priced && !self.has_cheap_limits(problem);
             self.schedule.calibration_share = if is_binding { (steps / planned_steps(problem, clock)).min(0.5) } else { 0.0 };
         }
         settled.filter(|_| self.calibration.is_none())
@@ -391,8 +392,11 @@ impl NetworkLearner {
         if !is_training && self.schedule.is_tried {
             return self.selection.most_promising(problem).map(|candidate| candidate.policy.clone());
         }
+        // While the clone would be written it is tried again and again, since its first episodes may have been lucky.
+        let is_first = clock.updates.is_multiple_of(2) && clock.updates < 2 * learning.clone_trials;
+        let is_leading = is_training && self.selection.best(problem).is_some_and(|best| best.is_clone);
         let cloned = self.schedule.cloned.as_ref();
-        if let Some(cloned) = cloned.filter(|_| clock.updates.is_multiple_of(2) && clock.updates < 2 * learning.clone_trials) {
+        if let Some(cloned) = cloned.filter(|_| is_first || is_leading && clock.updates % (2 * learning.trial_every) == 1) {
             return Some(cloned.policy.clone());
         }
         let is_due = clock.updates.is_multiple_of(learning.trial_every) && !is_warming_up(problem, clock, replay);

@@ -171,7 +171,8 @@ impl Selection {
             .iter_mut()
             .for_each(|candidate| candidate.value = problem.goal.tangent(&candidate.occupancy, slack).value);
 
-        if problem.goal.is_cumulative() {
+        // One round's estimate of a distribution can be far too high, and would then keep an early policy for good.
+        if problem.goal.is_cumulative() || problem.goal.is_of_distribution() && problem.goal.limits.is_empty() {
             let newest = self.candidates[self.candidates.len() - 1].made as f64;
             // The one before the newest always stays, in case the newest has collapsed.
             let old = self

@@ -7,7 +7,7 @@ use super::similarity::{Similarity, neighbourly_factors};
 use super::{Coordinates, Memory, Plane, Sample, Sampled};
 use crate::learning::Learning;
 use fitgrad_common::episodes::Episodes;
-use fitgrad_numerics::vector::dot;
+use fitgrad_numerics::vector::{dot, extent};
 
 /// Beyond this many coordinates the resolution widens, or no sample would have a point near another.
 const SHARP_COORDINATES: f32 = 4.0;
@@ -37,7 +37,9 @@ impl Sampled for Entropy {
     fn tangent(&self, sample: &Sample) -> Plane<'_> {
         let factor = (SHARP_COORDINATES / self.0.chosen.len() as f32).min(1.0).sqrt();
         let (similarity, total) = (Similarity::new(sample, vec![factor; self.width()]), sample.total());
-        let pay = move |points: &[f32]| similarity.at(points).iter().map(|near| -near.max(RAREST).ln() / total).collect();
+        // Where points repeat, one that the sample lacks is about as likely as its rarest.
+        let rarest = RAREST.max((1.0 - sample.novelty()) * extent(sample.masses.iter().copied()).0 / total);
+        let pay = move |points: &[f32]| similarity.at(points).iter().map(|near| -near.max(rarest).ln() / total).collect();
         Plane { pay: Box::new(pay), done: -(sample.done / total).max(RAREST).ln() / total, constant: 0.0 }
     }
 
