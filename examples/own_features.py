@@ -10,7 +10,8 @@ Array = NDArray[np.float64]
 class EveryAngle:
     def features(self, observations: Array, actions: Array) -> Array:
         angles = np.arctan2(observations[:, 1:2], observations[:, :1])
-        return np.exp(8 * (np.cos(angles - np.arange(8) * np.pi / 4) - 1))
+        nearness: Array = np.exp(8 * (np.cos(angles - np.arange(8) * np.pi / 4) - 1))
+        return nearness
 
     def value(self, expected: Array) -> float:
         return float(np.log1p(expected).mean())

@@ -25,9 +25,10 @@ for task, name, speed in [("Cheetah", "HalfCheetah", 3.2096), ("Hopper", "Hopper
     )
 
 if __name__ == "__main__":
-    from gymnasium.envs.box2d.lunar_lander import heuristic
+    from gymnasium.envs.box2d import lunar_lander
 
-    env = gymnasium.make("LunarLander-v3")
+    heuristic: Any = lunar_lander.heuristic
+    env: Any = gymnasium.make("LunarLander-v3")
     with open(sys.argv[1], "w", newline="") as file:
         log = csv.writer(file)
         log.writerow(["episode", *(f"state_{j}" for j in range(8)), "action", "terminated"])

@@ -143,9 +143,9 @@ def test_reward_plus_imitation_keeps_a_limit():
     shown = pd.DataFrame({"episode": np.repeat(range(5), 20), "state_1": np.tile(0.5 * np.arange(20), 5), "terminated": 0})
     shown = shown.assign(state_0=-shown.state_1, state_1=shown.state_1 + np.random.default_rng(0).normal(0, 0.3, 100))
     goal = {"utility": {"reward": 1, "imitation": 30}, "demonstrations": shown, "over": 1, "episode_limit": {"east": 8}}
-    run = fitgrad.train(Walk, **goal, steps=20_000, **WALK)
-    ends = places(run.policy).groupby("episode").last()
-    assert 3 < ends.x.mean() <= 8.2 and 7 < ends.y.mean() < 13, "the reward alone would go to 20 on both axes"
+    policies = [fitgrad.train(Walk, **goal, steps=20_000, seed=seed, **WALK).policy for seed in range(3)]
+    x, y = np.transpose([places(policy).groupby("episode").last()[["x", "y"]].mean() for policy in policies])
+    assert x.max() <= 8.2 and np.median(x) > 5 and 8 < np.median(y) < 13, "the reward alone would go to 20 on both axes"
 
 
 def test_a_run_of_several_sampled_terms_resumes_as_if_it_had_not_stopped():
