@@ -250,7 +250,7 @@ settings! {
     trial_share: f64 = 0.04, 0 to 1, Any;
     /// The most policies that are kept to choose from.
     candidates: usize = 5, 3 to 1000, Any;
-    /// With no limit and no imitation, for a cumulative reward or a sampled utility, they are from this last share of the run.
+    /// With no limit and no imitation, for a cumulative reward or a sampled entropy, they are from this last share of the run.
     candidate_window: f64 = 0.25, 0 to 1, Any;
     /// An older one is written only if it beats the newest by this many standard errors.
     doubt: f64 = 1, 0 to 100, Any;

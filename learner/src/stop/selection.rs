@@ -171,8 +171,9 @@ impl Selection {
             .iter_mut()
             .for_each(|candidate| candidate.value = problem.goal.tangent(&candidate.occupancy, slack).value);
 
-        // One round's estimate of a distribution can be far too high, and would then keep an early policy for good.
-        if problem.goal.is_cumulative() || problem.goal.is_of_distribution() && problem.goal.limits.is_empty() {
+        // An estimate that is far too high would keep an early policy for good.
+        let has_outliers = problem.goal.sampled().any(|(_, utility)| utility.has_outliers());
+        if problem.goal.is_cumulative() || has_outliers && problem.goal.is_of_distribution() && problem.goal.limits.is_empty() {
             let newest = self.candidates[self.candidates.len() - 1].made as f64;
             // The one before the newest always stays, in case the newest has collapsed.
             let old = self

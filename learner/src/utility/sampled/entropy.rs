@@ -59,6 +59,10 @@ impl Sampled for Entropy {
         Plane { pay: Box::new(pay), done: done / total, constant: 0.0 }
     }
 
+    fn has_outliers(&self) -> bool {
+        true
+    }
+
     fn range(&self) -> (f64, f64) {
         (0.0, f64::INFINITY)
     }

@@ -86,6 +86,11 @@ pub trait Sampled: Send + Sync {
         Weighing::Discounted
     }
 
+    /// Whether its estimate from a few episodes can be far too high.
+    fn has_outliers(&self) -> bool {
+        false
+    }
+
     /// What it imitates.
     fn imitation(&self) -> Option<&Imitation> {
         None
