@@ -7,7 +7,7 @@ use fitgrad_common::episodes::{DONE, Episodes, spans};
 use fitgrad_common::model::Model;
 use fitgrad_common::policy::Tabular;
 use fitgrad_common::spaces::{Spec, Table};
-use fitgrad_numerics::vector::{add_scaled, scaled};
+use fitgrad_numerics::vector::{add_scaled, extent, scaled};
 use serde::{Deserialize, Serialize};
 use std::{ops::Range, sync::Arc};
 
@@ -173,11 +173,13 @@ impl Counts {
     /// The plug-in model. An untried pair stays where it is and gives the worst signals seen, so that no policy is drawn to it.
     pub fn fit(&self, spec: &Spec, objective: Objective, goal: &Goal) -> Process {
         let (width, pairs, entries) = (self.seen.len(), self.tried.len(), &self.entries);
-        // Without a discount or a horizon it must end instead, and pays for a whole episode.
+        // Without a discount or a horizon it must end instead, and pays for a whole episode, which has only one last step.
         let endless = objective.total().is_infinite();
-        let steps = if endless { self.mean_length() } else { 1.0 };
+        let steps_before = if endless { self.mean_length() - 1.0 } else { 0.0 };
         let worst = |(j, &(low, high)): (usize, &(f64, f64))| {
-            if goal.is_cost(pairs + j) { high.max(high * steps) } else { low.min(low * steps) }
+            let ongoing = (0..entries.next.len()).filter(|&entry| endless && entries.next[entry] != DONE);
+            let (least, most) = extent(ongoing.map(|entry| entries.sums[entry * width + j] / entries.count[entry]).chain([0.0]));
+            if goal.is_cost(pairs + j) { high + steps_before * most } else { low + steps_before * least }
         };
         let worst: Vec<f64> = self.seen.iter().enumerate().map(worst).collect();
         let mut model = Model {
