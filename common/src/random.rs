@@ -47,3 +47,20 @@ pub fn choose(probabilities: &[f64], random: &mut Random) -> usize {
     }
     if drawn < probabilities.len() { drawn } else { probabilities.iter().rposition(|&p| p > 0.0).unwrap_or(0) }
 }
+
+/// Draws indices in proportion to some weights, in logarithmic time.
+pub struct Urn(Vec<f64>);
+
+impl Urn {
+    /// There must be at least one of the `weights`.
+    pub fn new(mut weights: Vec<f64>) -> Self {
+        (1..weights.len()).for_each(|i| weights[i] += weights[i - 1]);
+        Self(weights)
+    }
+
+    /// One index.
+    pub fn draw(&self, random: &mut Random) -> usize {
+        let level = random.random::<f64>() * self.0[self.0.len() - 1];
+        self.0.partition_point(|&sum| sum <= level).min(self.0.len() - 1)
+    }
+}

@@ -5,7 +5,7 @@ use crate::experience::replay::Place;
 use crate::experience::source::Source;
 use crate::regression::{Regression, Solution};
 use crate::uncertainty::{Gauges, chi_square, occupancy_share};
-use fitgrad_common::random::Random;
+use fitgrad_common::random::{Random, Urn};
 use fitgrad_numerics::vector::{dot, norm, scaled};
 use rand::RngExt;
 
@@ -13,8 +13,8 @@ use rand::RngExt;
 pub(crate) struct Emphasis {
     pub places: Vec<Place>,
     pub solution: Solution,
-    /// The running sum of ω, clipped at zero.
-    cumulative: Vec<f64>,
+    /// Of ω, clipped at zero.
+    urn: Urn,
     /// The share of the step's states that are drawn by ω.
     share: f64,
     /// The gradient at the blended weights, in the utility's own units.
@@ -57,18 +57,7 @@ impl Emphasis {
             });
             variance += dot(&change, &change) / solution.errors.len() as f64;
         }
-        let running_sum = |sum: &mut f64, weight: &f64| {
-            *sum += weight;
-            Some(*sum)
-        };
-        Self {
-            places: shard.places,
-            solution,
-            cumulative: clipped.iter().scan(0.0, running_sum).collect(),
-            share,
-            gradient,
-            variance,
-        }
+        Self { places: shard.places, solution, urn: Urn::new(clipped), share, gradient, variance }
     }
 
     pub(crate) fn gauges(&self) -> Gauges {
@@ -80,7 +69,6 @@ impl Emphasis {
         if random.random::<f64>() >= self.share {
             return source.random_place(random);
         }
-        let level = random.random::<f64>() * self.cumulative[self.cumulative.len() - 1];
-        self.places[self.cumulative.partition_point(|&sum| sum <= level).min(self.places.len() - 1)]
+        self.places[self.urn.draw(random)]
     }
 }

@@ -7,7 +7,7 @@ use super::Sample;
 use crate::learning::Learning;
 use crate::optimizer::adam::Adam;
 use fitgrad_common::policy::network::first_parameters;
-use fitgrad_common::random::Random;
+use fitgrad_common::random::{Random, Urn};
 use fitgrad_numerics::layers::{Activation, Gradient, Mlp, Shape, Tape};
 use rand::RngExt;
 use rayon::prelude::*;
@@ -31,26 +31,6 @@ pub(super) struct Classifier {
     factors: Vec<f32>,
 }
 
-/// Draws the points of a sample by their masses.
-struct Urn<'a> {
-    sample: &'a Sample,
-    sums: Vec<f64>,
-}
-
-impl<'a> Urn<'a> {
-    fn new(sample: &'a Sample) -> Self {
-        let mut sums = sample.masses.clone();
-        (1..sums.len()).for_each(|i| sums[i] += sums[i - 1]);
-        Self { sample, sums }
-    }
-
-    fn draw(&self, random: &mut Random) -> &'a [f32] {
-        let level = random.random::<f64>() * self.sums[self.sums.len() - 1];
-        let place = self.sums.partition_point(|&sum| sum <= level).min(self.sums.len() - 1);
-        self.sample.rows().nth(place).expect("a point for each mass")
-    }
-}
-
 impl Classifier {
     /// One whose inputs are standardised as the points of `sample` would be.
     pub(super) fn new(sample: &Sample) -> Self {
@@ -68,20 +48,13 @@ impl Classifier {
         }
     }
 
-    /// Takes this many `steps` towards telling `positive` from `negative`.
-    pub(super) fn fit(
-        &self,
-        weights: &mut Weights,
-        [positive, negative]: [&Sample; 2],
-        steps: u64,
-        learning: &Learning,
-        random: &mut Random,
-    ) {
+    /// Takes this many `steps` towards telling the first of two `samples` from the second.
+    pub(super) fn fit(&self, weights: &mut Weights, samples: [&Sample; 2], steps: u64, learning: &Learning, random: &mut Random) {
         let shapes = self.shapes(learning);
         if weights.values.is_empty() {
             weights.values = first_parameters(&shapes, self.means.len(), random);
         }
-        let (positive, negative) = (Urn::new(positive), Urn::new(negative));
+        let urns = samples.map(|sample| Urn::new(sample.masses.clone()));
         let mut layers = Mlp::new(&shapes, &weights.values).trainable(0);
         let (mut tape, mut gradient) = (Tape::default(), Gradient::default());
         for _ in 0..steps {
@@ -89,8 +62,8 @@ impl Classifier {
             let shares: Vec<f32> =
                 (0..ROWS).map(|_| (std::f32::consts::FRAC_PI_2 * random.random::<f32>()).sin().powi(2)).collect();
             for (inputs, share) in layers.inputs(&mut tape, ROWS).zip(&shares) {
-                let pair = positive.draw(random).iter().zip(negative.draw(random));
-                self.write(pair.map(|(one, other)| other + share * (one - other)), inputs);
+                let [positive, negative] = [0, 1].map(|i| &samples[i].points[urns[i].draw(random) * inputs.len()..]);
+                self.write(positive.iter().zip(negative).map(|(one, other)| other + share * (one - other)), inputs);
             }
             layers.forward(&mut tape);
             let (logits, slopes) = tape.outputs_and_slopes();
