@@ -1,9 +1,11 @@
 //! A simulator of your own, trained through actors: `cargo run --release --example own_simulator`.
 //!
 //! A heater has a switch for its fan and a dial for its power, and should hold a room at a target that changes with each episode.
+//! With arguments, such as `train --env gym:rooms` or `actor --join RUN`, it is the whole `fitgrad` command.
 
 use fitgrad::{Agent, Axis, Description, Environment, Manner, Observations, Result, Seat, Slot, Trainer};
 use std::ops::ControlFlow;
+use std::process::ExitCode;
 
 /// Sixteen rooms, which step side by side. Each has its temperature and its target.
 #[derive(Default)]
@@ -36,9 +38,15 @@ impl Environment for Rooms {
     }
 }
 
-fn main() -> Result<()> {
-    let trainer = Trainer::new("rooms", || Ok(Rooms::default())).steps(8000).actors(2).option("quiet", true);
+fn main() -> Result<ExitCode> {
+    let trainer = Trainer::new("rooms", || Ok(Rooms::default()));
+    if std::env::args_os().len() > 1 {
+        return Ok(trainer.main().into());
+    }
     let trained = trainer
+        .steps(8000)
+        .actors(2)
+        .option("quiet", true)
         .observe(|update| {
             println!("{}", update.status);
             ControlFlow::Continue(())
@@ -49,5 +57,5 @@ fn main() -> Result<()> {
         "return {}; in a cold room the fan is at {} and the power at {:.2}",
         trained.result["return"]["mean"], action[0], action[1]
     );
-    Ok(())
+    Ok(ExitCode::SUCCESS)
 }

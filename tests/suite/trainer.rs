@@ -3,6 +3,8 @@
 use crate::support::{Scratch, at};
 use fitgrad::{Agent, Axis, Description, Environment, Error, Manner, Observations, OfFeatures, Result, Seat, Slot, Trainer};
 use std::ops::ControlFlow;
+use std::path::Path;
+use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicIsize, Ordering};
 
@@ -82,6 +84,20 @@ fn a_simulator_is_learned_alike_with_any_seats_and_actors_and_is_closed() {
             assert!(actions.iter().zip([6.0, 0.6, 5.0, -0.6]).all(|(found, best)| (found - best).abs() < 0.15), "{actions:?}");
         }
     }
+}
+
+#[test]
+fn the_example_learns_alike_with_threads_and_as_a_whole_program() {
+    // `cargo test` builds the examples beside the command.
+    let (scratch, example) = (Scratch::new(), Path::new(env!("CARGO_BIN_EXE_fitgrad")).with_file_name("examples/own_simulator"));
+    for line in ["", "train --env gym:rooms --steps 8000 --actors 2 --out whole --quiet"] {
+        let output = Command::new(&example).args(line.split_whitespace()).current_dir(scratch.path("")).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+    let with_threads = std::fs::read_dir(scratch.path("runs")).unwrap().next().unwrap().unwrap().path();
+    assert!(std::fs::read(with_threads.join("policy.safetensors")).unwrap() == scratch.bytes("whole/policy.safetensors"));
+    let found = at(&serde_json::from_str(&scratch.text("whole/result.json")).unwrap(), "/return/mean");
+    assert!(found > -30.0, "{found}, where a heater that stays off has -400");
 }
 
 /// Minus the squared distance from 0.75 to the share of the time that the switch is at 6.
