@@ -167,6 +167,8 @@ settings! {
     recency: f64 = 0.5, 0 to 100, Fitted;
     /// A target takes the next logged step too with this chance, times Retrace's min(1, π/μ).
     trace: f64 = 0.9, 0 to 1, Fitted;
+    /// The same for images.
+    image_trace: f64 = 0, 0 to 1, Images;
     /// The most logged steps in a target.
     longest_trace: usize = 8, 1 to 1000, Fitted;
     /// The share of the way that the target critics move after each minibatch.
@@ -176,7 +178,9 @@ settings! {
     /// The policy's.
     policy_rate: f64 = 0.0015, 0 to 1, Fitted;
     /// That of convolutions.
-    image_rate: f64 = 0.001, 0 to 1, Images;
+    image_rate: f64 = 0.0004, 0 to 1, Images;
+    /// The weights that all positions of an image share learn this many times as fast as each position's own.
+    shared_gain: f64 = 10, 0 to 100, Images;
     /// The share of those rates that is left at the end of a budget.
     final_rate: f64 = 0.1, 0 to 1, Fitted;
     /// With no budget, the rates are halfway there after this many steps.
@@ -185,6 +189,8 @@ settings! {
     linear_gain: f64 = 10, 0 to 1000, Any;
     /// Decoupled weight decay, as in AdamW.
     weight_decay: f64 = 0, 0 to 10, Fitted;
+    /// The same for images, whose networks have the weights to learn their replay by heart.
+    image_decay: f64 = 0.3, 0 to 10, Images;
     /// Adam's β₁.
     momentum: f64 = 0.9, 0 to 0.9999, Any;
     /// Adam's β₂.
@@ -276,7 +282,7 @@ settings! {
     dual_rate: f64 = 0.15, 1e-6 to 1000, Fitted;
     /// They also look this many rounds ahead, as in optimistic mirror descent, which damps their swings.
     dual_lead: f64 = 2, 0 to 1000, Fitted;
-    /// Choices then keep this share of the uniform entropy, and the policy steps after every minibatch, at rates that do not fade.
+    /// Choices then keep this share of the uniform entropy. Unless they are set, `policy_delay` and `final_rate` become 1.
     kink_entropy_share: f64 = 0.6, 0 to 1, Fitted;
     /// The mean of the policies converges sooner than any of them, so the last one tried is a clone of this last share of the replay.
     mixture_share: f64 = 0.5, 0 to 1, Fitted;

@@ -7,6 +7,7 @@ use super::schedule::{is_warming_up, progress};
 use super::{AnyEstimator, NetworkLearner};
 use crate::experience::lattice::Lattice;
 use crate::experience::replay::Replay;
+use crate::learning::Learning;
 use crate::problem::{Class, Estimator, Problem};
 use crate::progress::{Clock, Diagnostics, Lesson};
 use crate::uncertainty::Gauges;
@@ -64,6 +65,10 @@ impl NetworkLearner {
         own.objective.horizon = own.objective.horizon.or(self.schedule.deadline.steps);
         own.cells.lattice = self.schedule.lattice.clone();
         let learning = &mut own.settings.learning;
+        if !self.policy.images.is_empty() {
+            learning.weight_decay = learning.weight_decay.max(learning.image_decay);
+            learning.trace = learning.trace.min(learning.image_trace);
+        }
         if let Some(cloned) = &self.schedule.cloned {
             learning.entropy_share = learning.entropy_share.max(cloned.entropy_share);
         }
@@ -73,8 +78,13 @@ impl NetworkLearner {
         // At a kink the best response jumps, and never settles. A soft and quick one follows the shadow reward smoothly.
         if problem.goal.has_kinks() && self.policy.deviation_count() == 0 {
             learning.entropy_share = learning.entropy_share.max(learning.kink_entropy_share);
-            learning.policy_delay = 1;
-            learning.final_rate = 1.0;
+            let usual = Learning::default();
+            if learning.policy_delay == usual.policy_delay {
+                learning.policy_delay = 1;
+            }
+            if learning.final_rate == usual.final_rate {
+                learning.final_rate = 1.0;
+            }
         }
         if self.is_missing_reward(problem) {
             learning.entropy_share = learning.entropy_share.max(learning.blank_entropy_share);

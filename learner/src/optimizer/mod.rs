@@ -1,6 +1,7 @@
 //! What turns a gradient into a step.
 
 pub(crate) mod adam;
+mod patches;
 pub(crate) mod soap;
 pub(crate) mod steps;
 

@@ -6,10 +6,11 @@
 //!
 //! Without the rotation it is Adam, which is what biases, gains and very wide layers get.
 
+use super::patches::Patches;
 use crate::learning::Learning;
 use fitgrad_numerics::dense::eigen;
 use fitgrad_numerics::floats::Floats;
-use fitgrad_numerics::layers::{Gradient, Layer, Mlp, Shape};
+use fitgrad_numerics::layers::{Gradient, Layer, Mlp, Shape, convolution::Stage};
 use fitgrad_numerics::simd::{self, Left, WIDE_LANES};
 use ndarray::Array2;
 use rayon::prelude::*;
@@ -38,11 +39,20 @@ struct Rotation {
     basis: Floats,
 }
 
+/// Adam's running means.
 #[derive(Clone, Serialize, Deserialize)]
-struct LayerMoments {
+pub(super) struct Moments {
     mean: Floats,
     square: Floats,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct LayerMoments {
+    #[serde(flatten)]
+    moments: Moments,
     rotation: Option<Rotation>,
+    #[serde(default)]
+    patches: Option<Patches>,
     #[serde(skip)]
     gradient: Floats,
     #[serde(skip)]
@@ -61,11 +71,18 @@ impl Soap {
     pub(crate) fn new(network: &Mlp, widest: usize) -> Self {
         let moments = |layer: &Layer| {
             let shape = layer.shape();
-            let zeros = Floats::zeros(shape.rows() * shape.width());
+            let moments = Moments::zeros(shape.rows() * shape.width());
             let rotation = (shape.inputs <= widest).then(|| Rotation::identity(shape.inputs));
-            LayerMoments { mean: zeros.clone(), square: zeros, rotation, gradient: Floats::default(), spare: Floats::default() }
+            LayerMoments { moments, rotation, patches: None, gradient: Floats::default(), spare: Floats::default() }
         };
         Self { layers: network.layers().iter().map(moments).collect(), steps: 0 }
+    }
+
+    /// The same for the one `layer` of a convolution's `stage`.
+    pub(crate) fn of_stage(layer: &Mlp, stage: Stage, widest: usize) -> Self {
+        let mut soap = Self::new(layer, widest);
+        soap.layers[0].patches = Some(Patches::new(stage));
+        soap
     }
 
     /// Moves `network` up the sum of these `parts` of its gradient, and its running `average` after it.
@@ -74,7 +91,7 @@ impl Soap {
         let layers = network.layers_mut().par_iter_mut().zip(average.layers_mut()).zip(&mut self.layers);
         layers.enumerate().for_each(|(i, ((layer, average), moments))| {
             if moments.add_up(parts.iter().map(|part| part.layer(i))) {
-                moments.step(layer, self.steps, pace, learning);
+                moments.step(layer, parts, self.steps, pace, learning);
             }
             average.follow(layer, pace.following as f32);
         });
@@ -116,7 +133,7 @@ impl Rotation {
 impl LayerMoments {
     /// Sums the `parts` in their order. Returns whether the sum is finite.
     fn add_up<'a>(&mut self, mut parts: impl Iterator<Item = &'a [f32]>) -> bool {
-        let gradient = self.gradient.reuse(self.mean.len());
+        let gradient = self.gradient.reuse(self.moments.len());
         gradient.copy_from_slice(parts.next().expect("there is a shard"));
         simd::vectorised(
             #[inline(always)]
@@ -129,26 +146,28 @@ impl LayerMoments {
         )
     }
 
-    fn step(&mut self, layer: &mut Layer, steps: u64, pace: Pace, learning: &Learning) {
-        let Self { mean, square, rotation, gradient, spare } = self;
+    fn step(&mut self, layer: &mut Layer, parts: &[&Gradient], steps: u64, pace: Pace, learning: &Learning) {
+        let Self { moments, rotation, patches, gradient, spare } = self;
         let shape = layer.shape();
         let weights = shape.inputs * shape.width();
         if pace.ridge > 0.0 {
             simd::add_scaled(&mut gradient[..weights], -pace.ridge as f32, layer.values());
         }
+        patches.iter_mut().for_each(|patches| patches.enter(gradient, parts));
         if let Some(rotation) = rotation {
             if steps.is_multiple_of(learning.covariance_every) {
                 rotation.observe(&gradient[..weights], shape, learning.covariance_rate as f32, spare);
             }
             if steps.is_multiple_of(learning.rotation_every) {
-                rotation.refresh(&mut mean[..weights], shape, spare);
+                rotation.refresh(&mut moments.mean[..weights], shape, spare);
             }
             rotate(gradient, Left::transposed(&rotation.basis, rotation.width), shape, spare);
         }
-        adam(gradient, mean, square, steps, learning);
+        moments.adam(gradient, steps, learning);
         if let Some(rotation) = rotation {
             rotate(gradient, Left::rows(&rotation.basis, rotation.width), shape, spare);
         }
+        patches.iter_mut().for_each(|patches| patches.leave(gradient, steps, learning));
         let (rate, decay) = (pace.rate as f32, (pace.rate * learning.weight_decay) as f32);
         layer.update(|values| {
             simd::vectorised(
@@ -171,21 +190,31 @@ fn rotate(values: &mut Floats, basis: Left, shape: Shape, spare: &mut Floats) {
     std::mem::swap(values, spare);
 }
 
-/// Replaces `gradient` by Adam's direction.
-fn adam(gradient: &mut [f32], means: &mut [f32], squares: &mut [f32], steps: u64, learning: &Learning) {
-    let (first, second) = (learning.momentum as f32, learning.square_momentum as f32);
-    let unbias = super::adam::unbiasing(learning.momentum, learning.square_momentum, steps) as f32;
-    simd::vectorised(
-        #[inline(always)]
-        || {
-            for ((x, mean), square) in gradient.iter_mut().zip(means).zip(squares) {
-                let moved = first.mul_add(*mean - *x, *x);
-                *mean = if moved.abs() > NEGLIGIBLE { moved } else { 0.0 };
-                *square = second.mul_add(*square, (1.0 - second).mul_add(*x * *x, NEGLIGIBLE * NEGLIGIBLE));
-                *x = unbias * *mean / (square.sqrt() + EPSILON);
-            }
-        },
-    );
+impl Moments {
+    pub(super) fn zeros(count: usize) -> Self {
+        Self { mean: Floats::zeros(count), square: Floats::zeros(count) }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.mean.len()
+    }
+
+    /// Replaces `gradient` by Adam's direction.
+    pub(super) fn adam(&mut self, gradient: &mut [f32], steps: u64, learning: &Learning) {
+        let (first, second) = (learning.momentum as f32, learning.square_momentum as f32);
+        let unbias = super::adam::unbiasing(learning.momentum, learning.square_momentum, steps) as f32;
+        simd::vectorised(
+            #[inline(always)]
+            || {
+                for ((x, mean), square) in gradient.iter_mut().zip(&mut *self.mean).zip(&mut *self.square) {
+                    let moved = first.mul_add(*mean - *x, *x);
+                    *mean = if moved.abs() > NEGLIGIBLE { moved } else { 0.0 };
+                    *square = second.mul_add(*square, (1.0 - second).mul_add(*x * *x, NEGLIGIBLE * NEGLIGIBLE));
+                    *x = unbias * *mean / (square.sqrt() + EPSILON);
+                }
+            },
+        );
+    }
 }
 
 #[cfg(test)]

@@ -11,6 +11,9 @@ use serde::{Deserialize, Serialize};
 /// A pass that will not be undone takes about this many numbers of patches at a time, so that they stay in the cache.
 const CACHED_NUMBERS: usize = 1 << 16;
 
+/// The mean of a batch's patches is that of about this many.
+const AVERAGED_PATCHES: usize = 256;
+
 /// One convolution.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stage {
@@ -82,6 +85,22 @@ impl Stage {
                 }
             },
         );
+    }
+
+    fn mean_patch(self, tape: &Tape) -> Vec<f32> {
+        let inputs = self.shape().inputs;
+        // An odd stride does not keep to a few columns.
+        let rows = tape.inputs.chunks_exact(inputs).step_by(tape.rows.div_ceil(AVERAGED_PATCHES) | 1);
+        let (mut mean, share) = (vec![0.0; inputs - 1], (rows.len() as f32).recip());
+        simd::vectorised(
+            #[inline(always)]
+            || {
+                for row in rows {
+                    simd::add_scaled(&mut mean, share, row);
+                }
+            },
+        );
+        mean
     }
 
     /// Adds the next rows of `slopes`, which are by patches, to those by `image`.
@@ -203,6 +222,7 @@ impl Convolutions {
             for (i, stage) in (first..last + 1).zip(tower).rev() {
                 let (lower, own) = film.tapes.split_at_mut(i);
                 self.layers[i].backward(&mut own[0], &mut gradients[i]);
+                gradients[i].mean_input = stage.mean_patch(&own[0]);
                 if i > first {
                     let mut patches = self.layers[i].finish_backward(&mut own[0]);
                     let images = lower[i - 1].outputs_and_slopes().1.chunks_exact_mut(stage.numbers());

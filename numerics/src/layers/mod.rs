@@ -161,6 +161,7 @@ impl Tape {
 pub struct Gradient {
     layers: Vec<Floats>,
     is_started: bool,
+    mean_input: Vec<f32>,
 }
 
 impl Gradient {
@@ -172,6 +173,11 @@ impl Gradient {
     /// The part of one layer, after a backward pass.
     pub fn layer(&self, layer: usize) -> &[f32] {
         &self.layers[layer]
+    }
+
+    /// For a convolution, about the mean of the patches in its last backward pass.
+    pub fn mean_input(&self) -> &[f32] {
+        &self.mean_input
     }
 }
 

@@ -21,7 +21,8 @@ pub(super) struct Vision {
 impl Vision {
     pub(super) fn new(problem: &Problem, policy: &Network) -> Self {
         let (average, widest) = (policy.convolutions(), problem.settings.learning.widest_rotation);
-        Self { optimizers: average.layers().iter().map(|layer| Soap::new(layer, widest)).collect(), average, steps: 0 }
+        let layers = average.layers().iter().zip(policy.images.iter().flat_map(|image| &image.tower));
+        Self { optimizers: layers.map(|(layer, &stage)| Soap::of_stage(layer, stage, widest)).collect(), average, steps: 0 }
     }
 
     /// One step along the gradients of some `shards`, which have one for each layer. Under an anchor, whose features they are too, they stay.
