@@ -344,8 +344,6 @@ settings! {
     proportional_gain: f64 = 0.1, 0 to 100, Limits;
     /// Its further gain in proportion to the integral.
     proportional_growth: f64 = 0.3, 0 to 1, Limits;
-    /// For this first share of a budget, an episode limit's price does not rise while episodes end before half their time.
-    unpriced_share: f64 = 0.3, 0 to 1, Limits;
     /// A limit is cheap if at its price all of it is worth less than this share of the utility. It then gets a wide margin, and few steps.
     cheap_share: f64 = 0.3, 0 to 1, Limits;
     /// It must also allow for the cost of this many steps, or episodes that keep it could all be lucky.
@@ -354,6 +352,14 @@ settings! {
     gain_steps: f64 = 3000, 1 to 1e15, Limits;
     /// to this share.
     least_gain: f64 = 0.1, 0 to 1, Limits;
+    /// Those of a roomy limit on episodes are this over the budget's steps throughout, where that is less.
+    patient_steps: f64 = 10000, 0 to 1e15, Limits;
+    /// They rise to their root while the total is this many limits over its aim.
+    patient_excess: f64 = 8, 0 to 1e15, Limits;
+    /// Training then aims at most this share under the limit.
+    patient_margin: f64 = 0.2, 0 to 1, Limits;
+    /// The test of a cheap limit is sized as if the policy stayed this many limits under it, since training is noisier than the policy.
+    cheap_room: f64 = 2, 0 to 100, Limits;
     /// The noise of an episode's cost is pooled over about this many, since costs can be rare.
     cost_noise_episodes: f64 = 60, 1 to 1e9, Limits;
     /// Calibration gets this many steps for each that the test of the limits gets.

@@ -2,14 +2,15 @@
 
 use super::calibration::{Calibration, Measure, Targets};
 use super::policies::sharpened;
-use super::schedule::updates_earned;
+use super::schedule::{planned_steps, updates_earned};
 use super::{AnyEstimator, NetworkLearner};
 use crate::assessment::margin::{EFFICIENCY, Noise, Test};
 use crate::estimator::fitted::{Fitted, Task};
 use crate::experience::replay::Replay;
 use crate::problem::Problem;
 use crate::progress::Clock;
-use crate::utility::{Limit, Utility, multipliers::Aim};
+use crate::utility::multipliers::{Aim, Gains};
+use crate::utility::{Limit, Utility};
 use fitgrad_common::policy::Network;
 use fitgrad_common::random::{Purpose, stream};
 
@@ -51,7 +52,8 @@ impl NetworkLearner {
             let episodes = (steps / own).max(1.0);
             let is_idle = self.multipliers.of_limits.get(position).is_none_or(|multiplier| multiplier.integral == 0.0);
             let best = self.selection.best(problem).filter(|_| is_idle);
-            let cheap = if self.is_cheap(problem, position) { limit.value.abs() } else { 0.0 };
+            let cheap =
+                if self.is_cheap(problem, position) { problem.settings.learning.cheap_room * limit.value.abs() } else { 0.0 };
             Noise {
                 variance,
                 steps: own,
@@ -78,22 +80,23 @@ impl NetworkLearner {
     }
 
     /// A cheap limit's price settles as the run goes on, since its swings would cost more than its errors.
+    ///
+    /// A roomy limit on episodes is easiest to keep by doing nothing, so its price must not outrun the learning of the task.
     pub(super) fn aims(&self, problem: &Problem, clock: Clock, measure: &Measure) -> Vec<Aim> {
         let learning = &problem.settings.learning;
         let settled = (1.0 + clock.steps as f64 / learning.gain_steps).recip().max(learning.least_gain);
-        // A policy that still ends its episodes early would meet an episode limit by doing nothing, and never learn the task.
-        let is_ending_early = problem.spec.time_limit.is_some_and(|limit| 2.0 * self.selection.mean_length < f64::from(limit));
-        let is_early =
-            problem.settings.budget.spent(clock.steps, clock.episodes).is_some_and(|spent| spent < learning.unpriced_share);
-        let is_learning_task = is_early && is_ending_early && problem.settings.start.is_none() && self.schedule.cloned.is_none();
-        let gain = |position: usize| match position {
-            _ if is_learning_task && problem.goal.limits[position].per_episode => 0.0,
-            _ if self.is_cheap(problem, position) => settled,
-            _ => 1.0,
-        };
+        let patient = learning.patient_steps / planned_steps(problem, clock);
         let Targets { totals, deviations, .. } = &self.selection.targets;
-        let all = measure.totals.iter().zip(totals).zip(deviations).enumerate();
-        all.map(|(i, ((&total, &target), &deviation))| Aim { total, target, deviation, gain: gain(i) }).collect()
+        let aim = |(position, limit): (usize, &Limit)| {
+            let (total, target, deviation) = (measure.totals[position], totals[position], deviations[position]);
+            if limit.per_episode && self.is_roomy(position) && patient > 0.0 && patient < learning.least_gain {
+                // The margin is for the policy that is written, which has less noise than the one that is trained.
+                let target = target.max(limit.value - learning.patient_margin * limit.value.abs());
+                return Aim { total, target, deviation, gains: Gains::Patient(patient) };
+            }
+            Aim { total, target, deviation, gains: Gains::Share(if self.is_cheap(problem, position) { settled } else { 1.0 }) }
+        };
+        problem.goal.limits.iter().enumerate().map(aim).collect()
     }
 
     /// The calibration whose policy is written. One that has not arrived, or earns far less, gives way to a candidate that was seen to keep the limits.

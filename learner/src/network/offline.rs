@@ -12,7 +12,7 @@ use crate::offline::Trial;
 use crate::problem::Problem;
 use crate::uncertainty::Gauges;
 use crate::utility::Limit;
-use crate::utility::multipliers::{Aim, Multipliers};
+use crate::utility::multipliers::{Aim, Gains, Multipliers};
 use fitgrad_common::Result;
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::gaussian::Gaussian;
@@ -51,7 +51,7 @@ fn networks(problem: &Problem, episodes: &Episodes, caution: Option<f64>) -> Res
             total: occupancy[limit.place],
             target: limit.value - learning.offline_margin * limit.value.abs(),
             deviation: 0.0,
-            gain: 1.0,
+            gains: Gains::Share(1.0),
         };
         let aims: Vec<Aim> = goal.limits.iter().map(aim).collect();
         multipliers.observe(goal, &occupancy, f64::INFINITY, &aims, learning);

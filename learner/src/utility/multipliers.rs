@@ -37,8 +37,16 @@ pub(crate) struct Aim {
     pub target: f64,
     /// The deviation of one episode's total.
     pub deviation: f64,
-    /// The share of the full gains that its multiplier takes.
-    pub gain: f64,
+    pub gains: Gains,
+}
+
+/// The share of the full gains that a multiplier takes. While a total is far over its limit, which is no noise, it takes the root.
+#[derive(Clone, Copy)]
+pub(crate) enum Gains {
+    /// Of an excess that is measured against its noise.
+    Share(f64),
+    /// Of one that is measured against the limit, and must be greater to count as far.
+    Patient(f64),
 }
 
 impl Multipliers {
@@ -60,13 +68,16 @@ impl Multipliers {
         self.size = self.size.max(size);
         self.of_limits.resize(goal.limits.len(), Multiplier::default());
         for ((Multiplier { integral, price, usual }, limit), aim) in self.of_limits.iter_mut().zip(&goal.limits).zip(aims) {
-            // A limit of zero has no size of its own, so the total lends it one.
-            let scale = (limit.value.abs() + aim.deviation).max(0.3 * aim.total.abs()).max(1e-12);
+            let (scale, gain) = match aim.gains {
+                // A limit of zero has no size of its own, so the total lends it one.
+                Gains::Share(share) => ((limit.value.abs() + aim.deviation).max(0.3 * aim.total.abs()).max(1e-12), share),
+                Gains::Patient(share) => (limit.value.abs(), share),
+            };
             // A rare cost comes as a few large excesses among many small shortfalls, so a tight cap would hide it.
-            let excess = ((aim.total - aim.target) / scale).clamp(-1.0, 3.0);
-            // A total that is far over its limit is no noise.
-            let excess = excess * if excess == 3.0 { aim.gain.sqrt() } else { aim.gain };
-            let unit = if self.size > 0.0 { self.size } else { 1.0 } / scale;
+            let excess = (aim.total - aim.target) / scale;
+            let is_far = excess >= if let Gains::Patient(_) = aim.gains { learning.patient_excess } else { 3.0 };
+            let excess = excess.clamp(-1.0, 3.0) * if is_far { gain.sqrt() } else { gain };
+            let unit = if self.size > 0.0 { self.size } else { 1.0 } / scale.max(limit.value.abs() + aim.deviation);
             *integral = (*integral + excess * (learning.integral_gain * unit + learning.integral_growth * *integral)).max(0.0);
             *usual += learning.least_occupancy_rate * (*integral - *usual);
             *price =
