@@ -54,6 +54,20 @@ pub struct Training {
 impl Training {
     /// A run that has seen no episodes.
     pub fn new(problem: &Problem) -> Result<Self> {
+        let mut training = Self::blank(problem)?;
+        if let Learner::Network(learner) = &mut training.learner {
+            learner.clone_demonstrations(problem)?;
+        }
+        Ok(training)
+    }
+
+    /// Refuses what [`Training::new`] would, without its work.
+    pub fn check(problem: &Problem) -> Result<()> {
+        Self::blank(problem).map(drop)
+    }
+
+    /// One that has learned nothing at all, for a checkpoint to fill.
+    pub(crate) fn blank(problem: &Problem) -> Result<Self> {
         let learner = if problem.is_tabular() {
             check_size(problem.cells.layout.pairs(), problem.objective)?;
             Learner::Table(Box::new(TableLearner::new(problem)))

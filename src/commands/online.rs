@@ -55,22 +55,26 @@ pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Res
     if !options.out.as_ref().is_some_and(|out| options.resume && out.join("run.toml").exists()) {
         refuse_idle(&options, &problem)?;
     }
-    let (mut training, recorded) = (Training::new(&problem)?, Recorded::new(&options, &problem)?);
+    Training::check(&problem)?;
+    let recorded = Recorded::new(&options, &problem)?;
     let logged = options.log.data.is_some().then(|| logged_episodes(&options, &problem, &mut context)).transpose()?;
     let (truth, network) = (Truth::new(&recipe, &problem)?, Network::bind(&options.running)?);
 
     // Everything that can be refused has been, so only now is the folder touched.
     let (folder, mut resumed) = (Folder::open(&options)?, (0, 0.0));
     let (store, checkpoint) = Store::open(&folder.path)?;
-    if let Some(checkpoint) = checkpoint {
+    let training = if let Some(checkpoint) = checkpoint {
         recorded.require_same(&checkpoint.settings)?;
         let seconds = checkpoint.seconds;
-        training = checkpoint.restore(&problem)?;
+        let training = checkpoint.restore(&problem)?;
         resumed = (training.clock().steps, seconds);
         tracing::info!("resuming from {} steps", resumed.0);
-    } else if let Some(logged) = logged {
-        training.head_start(&problem, &logged)?;
-    }
+        training
+    } else {
+        let mut training = Training::new(&problem)?;
+        logged.map_or(Ok(()), |logged| training.head_start(&problem, &logged))?;
+        training
+    };
     folder.write("run.toml", &recorded.text)?;
     let (mut fleet, door) = network.open(&options.running, &folder, problem.settings.seed, (recipe, spec))?;
     let mut run = Run { problem, training, folder, store, recorded, truth, started, resumed, trail: Trail::default() };

@@ -1,16 +1,14 @@
 //! The clone of some demonstrations, which imitation starts from and has to beat.
 
+use super::cloning::fit_to_steps;
 use super::policies::sharpened_apart;
 use crate::experience::moments::Moments;
 use crate::experience::passes::{Row, Sweeper, observation_rows};
 use crate::learning::Learning;
-use crate::optimizer::adam::Adam;
-use crate::optimizer::steps::Epoch;
 use crate::utility::sampled::Imitation;
 use fitgrad_common::policy::Network;
 use fitgrad_common::random::Random;
 use fitgrad_numerics::vector::quantile;
-use rand::RngExt;
 use serde::{Deserialize, Serialize};
 
 /// The weight of a component's squared error, beside the log-likelihood of a choice,
@@ -40,25 +38,20 @@ impl Cloned {
         let draws = (passes * rows.len() as f64)
             .max(learning.cloning_steps as f64 / 3.0)
             .min(learning.demonstration_products / products as f64);
-        let (mut adam, first) = (Adam::default(), network.clone());
+        let first = network.clone();
         let error = |row: &Row, step: usize, j: usize| {
             let (centre, half) = first.unit(j);
             let shown = (f64::from(row.components_of(step)[j]) - centre) / half;
             let shown = if first.bounds(j).is_some() { shown.clamp(-1.0, 1.0) } else { shown };
             if first.is_pinned(j) { 0.0 } else { shown - row.components[j].bounded(0.0).0 }
         };
-        for slowing in [1.0, 3.0, 10.0] {
-            let drawn: Vec<usize> = (0..=(draws / 3.0) as usize).map(|_| random.random_range(0..rows.len())).collect();
-            let chosen: Vec<u32> = drawn.iter().map(|&step| rows[step]).collect();
-            let epoch = Epoch { steps, rows: &chosen, batch: learning.cloning_batch, rate: learning.cloning_rate / slowing };
-            epoch.ascend(network, &mut adam, learning, |i, row| {
-                row.add_score_of_choices(drawn[i], 1.0);
-                for j in 0..row.components.len() {
-                    let towards = learning.clone_deviation.ln() - f64::from(row.components[j].log_deviation);
-                    row.add_gaussian(j, PRECISION * error(row, drawn[i], j), DEVIATION_PULL * towards);
-                }
-            });
-        }
+        fit_to_steps(network, &imitation.episodes, 1 + (draws / 3.0) as usize, learning, random, |step, row| {
+            row.add_score_of_choices(step, 1.0);
+            for j in 0..row.components.len() {
+                let towards = learning.clone_deviation.ln() - f64::from(row.components[j].log_deviation);
+                row.add_gaussian(j, PRECISION * error(row, step, j), DEVIATION_PULL * towards);
+            }
+        });
 
         let every = rows.len().div_ceil(learning.fisher_steps);
         let some: Vec<u32> = rows.iter().copied().step_by(every).collect();

@@ -89,20 +89,15 @@ impl AnyEstimator {
 impl NetworkLearner {
     pub(crate) fn new(problem: &Problem) -> Result<Self> {
         let gaussian = if problem.settings.estimator == Estimator::Fitted { Gaussian::Squashed } else { Gaussian::Clipped };
-        let mut policy = first_network(problem, &as_vectors(problem).1, gaussian)?;
-        let (settings, imitation) = (&problem.settings, problem.goal.imitation().filter(|imitation| imitation.has_actions));
-        let cloned = imitation.filter(|_| settings.start.is_none()).map(|imitation| {
-            Cloned::new(&mut policy, imitation, &settings.learning, &mut stream(settings.seed, Purpose::Resample, 0))
-        });
-        let shown = imitation.filter(|imitation| imitation.matches_actions());
-        let keeps_scaling = settings.start.is_some() || cloned.is_some();
-        let trial = cloned.as_ref().map(|cloned| cloned.policy.clone());
+        let policy = first_network(problem, &as_vectors(problem).1, gaussian)?;
+        let shown = problem.goal.imitation().filter(|imitation| imitation.has_actions && imitation.matches_actions());
+        let keeps_scaling = problem.settings.start.is_some();
         let narrowing =
             Narrowing::new(&policy, &problem.settings.learning).filter(|_| !keeps_scaling && problem.goal.is_of_totals());
         Ok(Self {
             multipliers: Multipliers::default(),
             selection: Selection::default(),
-            schedule: Schedule { keeps_scaling, narrowing, trial, cloned, ..Schedule::default() },
+            schedule: Schedule { keeps_scaling, narrowing, ..Schedule::default() },
             estimator: AnyEstimator::new(problem, &policy)?,
             moments: Moments::new(&policy.scaling, 0.0),
             record: Record::default(),
@@ -113,6 +108,20 @@ impl NetworkLearner {
             shown: shown.map(|shown| Arc::new(Replay::of(&shown.episodes, &problem.cells))),
             policy,
         })
+    }
+
+    /// Makes a new learner start from a clone of any demonstrated actions, unless it was given a policy.
+    pub(crate) fn clone_demonstrations(&mut self, problem: &Problem) -> Result<()> {
+        let settings = &problem.settings;
+        if let Some(imitation) = problem.goal.imitation().filter(|imitation| imitation.has_actions && settings.start.is_none()) {
+            let mut random = stream(settings.seed, Purpose::Resample, 0);
+            let cloned = Cloned::new(&mut self.policy, imitation, &settings.learning, &mut random);
+            let trial = Some(cloned.policy.clone());
+            self.schedule = Schedule { keeps_scaling: true, trial, cloned: Some(cloned), ..Schedule::default() };
+            self.estimator = AnyEstimator::new(problem, &self.policy)?;
+            self.moments = Moments::new(&self.policy.scaling, 0.0);
+        }
+        Ok(())
     }
 
     /// Saves or restores it. What a checkpoint lacks is made anew for its policy.
@@ -216,7 +225,13 @@ impl NetworkLearner {
         };
         self.schedule.narrowing = None;
         self.rescale(problem, &episodes);
-        let clone = cloning::clone_behaviour(&mut episodes, self.policy.clone(), &problem.settings.learning, &mut random);
+        let clone = cloning::clone_behaviour(
+            &mut episodes,
+            self.policy.clone(),
+            cloning::PASSES,
+            &problem.settings.learning,
+            &mut random,
+        );
         if problem.settings.start.is_none() && self.schedule.cloned.is_none() {
             self.policy = clone;
         }
@@ -412,7 +427,7 @@ impl NetworkLearner {
             let first = replay.place(((1.0 - learning.mixture_share) * replay.step_count() as f64) as u64).episode;
             let every = (replay.step_count() as usize).div_ceil(2 * learning.cloning_steps);
             let mut episodes = joined(replay.episodes().iter().skip(first).step_by(every));
-            return Some(cloning::clone_behaviour(&mut episodes, policy, learning, &mut random));
+            return Some(cloning::clone_behaviour(&mut episodes, policy, cloning::PASSES, learning, &mut random));
         }
         Some(match cloned {
             Some(cloned) => cloned.sharpened(policy, learning),

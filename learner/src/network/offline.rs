@@ -34,7 +34,7 @@ fn networks(problem: &Problem, episodes: &Episodes, caution: Option<f64>) -> Res
         first.scaling = moments.scaling(&first.spaces.axes, learning.least_deviation);
     }
     let mut episodes = episodes.clone();
-    let clone = clone_behaviour(&mut episodes, first, learning, &mut random);
+    let clone = clone_behaviour(&mut episodes, first, super::cloning::PASSES, learning, &mut random);
     // A clone has followed no policy gradient.
     let mut gauges = Gauges { norm: f64::NAN, variance: f64::NAN, chi_square: f64::NAN };
     let Some(caution) = caution else { return Ok((clone.clone(), clone, gauges)) };

@@ -101,7 +101,7 @@ impl Checkpoint {
 
     /// The run as it was. `problem` must be the one that its settings describe.
     pub fn restore(self, problem: &Problem) -> Result<Training> {
-        let mut training = Training::new(problem)?;
+        let mut training = Training::blank(problem)?;
         training.archive(problem, &mut Restoring(&self.sections))?;
         training.resume(problem, self.replay.forgotten, self.episodes);
         Ok(training)
