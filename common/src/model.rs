@@ -46,6 +46,17 @@ impl Model {
         &self.signals[entry * self.names.len()..][..self.names.len()]
     }
 
+    /// The same model, with an end in each state where every action stays put and gives nothing. That is how textbooks write a goal.
+    pub fn ending_where_idle(mut self) -> Self {
+        for (state, pairs) in self.table.rows().enumerate() {
+            let entries = self.offsets[pairs.start] as usize..self.offsets[pairs.end] as usize;
+            if entries.clone().all(|entry| self.next[entry] == state as u32 && self.signals_of(entry).iter().all(|&x| x == 0.0)) {
+                self.next[entries].fill(DONE);
+            }
+        }
+        self
+    }
+
     /// What the model declares to a learner: no probabilities.
     pub fn spec(&self) -> Spec {
         let signals = self.names.iter().enumerate().map(|(j, name)| {

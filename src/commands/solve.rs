@@ -11,7 +11,7 @@ use fitgrad_learner::problem::{Problem, Settings};
 use fitgrad_learner::tabular::{chain::Chain, exact};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 /// About a minute's worth of operations.
 const EFFORT: f64 = 6e10;
@@ -46,6 +46,8 @@ impl Solve {
         self.out.as_deref().map_or(Ok(()), super::require_new)?;
         let problem =
             self.goal.problem(model.spec(), Settings::default(), (Origin::Environment, &LogOptions::default()), context)?;
+        let is_endless = problem.objective.total().is_infinite();
+        let model = if is_endless { Arc::new(Arc::unwrap_or_clone(model).ending_where_idle()) } else { model };
         let process = exact::known(model, problem.objective)?;
         let solution = exact::solve(&process, &problem.goal, EFFORT)?;
         if !solution.is_optimal() {

@@ -38,6 +38,8 @@ fn objectives_without_a_meaning_are_refused() {
     let scratch = Scratch::new();
     scratch.write("loop.csv", format!("{MODEL_HEADER},,a,1,0,0\na,go,a,1,0,1\n"));
     scratch.fails("train --env loop.csv --discount 1", 2, &["must end", "--horizon"]);
+    scratch.write("goal.csv", format!("{MODEL_HEADER},,a,1,0,0\na,go,b,1,0,-2\nb,rest,b,1,0,0\n"));
+    assert!((crate::support::at(&scratch.run("solve --env goal.csv --discount 1"), "/optimum") + 2.0).abs() < 1e-6);
     scratch.fails("train --env FrozenLake-v1 --discount 1 --utility entropy", 2, &["--horizon"]);
     scratch.fails("train --env FrozenLake-v1 --discount 1.5", 2, &["between 0 and 1"]);
     scratch.fails("train --env FrozenLake-v1 --utility entropy:-1", 2, &["concave"]);
