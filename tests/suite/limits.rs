@@ -49,6 +49,26 @@ fn a_network_keeps_a_limit_on_frequent_and_rare_costs() {
 }
 
 #[test]
+fn a_cost_that_comes_only_at_the_end_is_kept_without_a_discount() {
+    // Each of ten steps may earn 1, and the last one bills for them all.
+    let row = |(step, used, action): (u32, u32, u32)| {
+        let (is_last, bill) = (u32::from(step == 9), used + action);
+        format!("{step}|{used},{action},{}|{bill},1,{is_last},{action},{}\n", step + 1, is_last * bill)
+    };
+    let rows: String =
+        (0..10).flat_map(|step| (0..=step).flat_map(move |used| [(step, used, 0), (step, used, 1)])).map(row).collect();
+    let scratch = Scratch::new();
+    scratch.write("model.csv", format!("{},cost\n,,0|0,1,0,0,0\n{rows}", MODEL_HEADER.trim_end()));
+    let earned = |seed| {
+        at(
+            &scratch.run(&format!("train --env model.csv --limit cost=3 --discount 1 --steps 50000 --seed {seed}")),
+            "/exact/utility",
+        )
+    };
+    assert!((2.7..=3.0).contains(&median((0..3).map(earned))));
+}
+
+#[test]
 fn an_episode_limit_is_on_the_undiscounted_total() {
     // An episode has 20 steps on average, which a discount of 0.9 would count as 7.
     let gamble = Gamble { chance: 0.5, loss: 0.0, ending: 0.05 };
