@@ -1,19 +1,21 @@
 //! Tables held as columns: data frames, Parquet and Arrow.
 
-use super::rows::{Cell, Source};
+use super::rows::{Cell, EXACT, Source};
 use crate::error::Context;
 use crate::{Result, refuse};
-use arrow_array::types::{Float64Type, Int64Type};
-use arrow_array::{Array, ArrayRef, RecordBatch, cast::AsArray};
+use arrow_array::types::Float64Type;
+use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchReader, cast::AsArray};
 use arrow_cast::cast;
-use arrow_schema::{ArrowError, DataType};
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use arrow_schema::{ArrowError, DataType, SchemaRef};
+use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use std::fs::File;
 
 /// The values of one column.
 pub enum Column {
     /// Numbers. A missing one is NaN.
     Numbers(Vec<f64>),
+    /// Booleans, as 0 and 1. A missing one is NaN.
+    Flags(Vec<f64>),
     /// Text. A missing one is empty.
     Texts(Vec<String>),
     /// Values that cannot be used, and why. They are an error only if the column is needed.
@@ -36,9 +38,12 @@ pub(super) const PICKLED: &str = "it holds bytes, as RLlib's pickled arrays do, 
 
 /// The scalar columns within `array`, and whether it was a vector.
 fn leaves(array: &ArrayRef) -> Result<(Vec<Column>, bool), ArrowError> {
-    let texts = || -> Result<Column, ArrowError> {
+    let texts = |array: &ArrayRef| -> Result<Column, ArrowError> {
         let texts = cast(array, &DataType::Utf8)?;
         Ok(Column::Texts(texts.as_string::<i32>().iter().map(|text| text.unwrap_or("").to_owned()).collect()))
+    };
+    let numbers = || -> Result<Vec<f64>, ArrowError> {
+        Ok(cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().iter().map(|x| x.unwrap_or(f64::NAN)).collect())
     };
     let column = match array.data_type() {
         DataType::Struct(fields) => {
@@ -58,7 +63,7 @@ fn leaves(array: &ArrayRef) -> Result<(Vec<Column>, bool), ArrowError> {
                     (lists.is_valid(row) && i < lists.value_length(row) as usize).then(|| lists.offsets()[row] as usize + i)
                 };
                 columns.push(match column {
-                    Column::Numbers(all) => {
+                    Column::Numbers(all) | Column::Flags(all) => {
                         Column::Numbers((0..lists.len()).map(|row| place(row).map_or(f64::NAN, |k| all[k])).collect())
                     }
                     _ => Column::Unreadable("it holds lists of something other than numbers"),
@@ -66,17 +71,21 @@ fn leaves(array: &ArrayRef) -> Result<(Vec<Column>, bool), ArrowError> {
             }
             return Ok((columns, true));
         }
+        // These are UUIDs.
+        DataType::FixedSizeBinary(16) => {
+            let digits = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+            Column::Texts(array.as_fixed_size_binary().iter().map(|bytes| bytes.map_or(String::new(), digits)).collect())
+        }
         DataType::Binary | DataType::LargeBinary | DataType::BinaryView => Column::Unreadable(PICKLED),
-        DataType::UInt64 | DataType::Int64
-            if cast(array, &DataType::Int64)?.as_primitive::<Int64Type>().values().iter().any(|x| x.unsigned_abs() > 1 << 53) =>
-        {
-            texts()?
-        }
-        kind if kind.is_numeric() || *kind == DataType::Boolean => {
-            let numbers = cast(array, &DataType::Float64)?;
-            Column::Numbers(numbers.as_primitive::<Float64Type>().iter().map(|x| x.unwrap_or(f64::NAN)).collect())
-        }
-        _ => texts().unwrap_or(Column::Unreadable("it holds neither numbers nor text")),
+        DataType::Dictionary(_, values) => return leaves(&cast(array, values)?),
+        // The moment is the same in any zone.
+        DataType::Timestamp(unit, Some(_)) => texts(&cast(&cast(array, &DataType::Int64)?, &DataType::Timestamp(*unit, None))?)?,
+        DataType::Boolean => Column::Flags(numbers()?),
+        kind if kind.is_numeric() => match numbers()? {
+            long if !kind.is_floating() && long.iter().any(|x| x.abs() >= EXACT) => texts(array)?,
+            numbers => Column::Numbers(numbers),
+        },
+        _ => texts(array).unwrap_or(Column::Unreadable("it holds neither numbers nor text")),
     };
     Ok((vec![column], false))
 }
@@ -99,19 +108,36 @@ impl Frame {
 
     fn add(&mut self, name: &str, array: &ArrayRef) -> Result<()> {
         let (columns, vector) = leaves(array).or_refuse(format_args!("column `{name}`"))?;
-        let name = |i| if vector { format!("{name}_{i}") } else { name.to_owned() };
-        self.columns.extend(columns.into_iter().enumerate().map(|(i, column)| (name(i), column)));
+        self.extend(name, vector, columns.into_iter());
         Ok(())
+    }
+
+    /// Adds one column called `name`, or the parts of a vector.
+    pub(super) fn extend(&mut self, name: &str, is_vector: bool, columns: impl Iterator<Item = Column>) {
+        let name = |i| if is_vector { format!("{name}_{i}") } else { name.to_owned() };
+        self.columns.extend(columns.enumerate().map(|(i, column)| (name(i), column)));
     }
 }
 
 pub(crate) fn parquet(file: File) -> Result<Frames> {
-    let reader = ParquetRecordBatchReaderBuilder::try_new(file).and_then(|builder| builder.with_batch_size(1 << 15).build());
-    Ok(Box::new(reader.or_refuse("not a Parquet file")?.map(Frame::of_batch)))
+    // The writer's own types add nothing here, and the library panics on some, such as a category of booleans.
+    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+    let reader = ParquetRecordBatchReaderBuilder::try_new_with_options(file, options)
+        .and_then(|builder| builder.with_batch_size(1 << 15).build());
+    let reader = reader.or_refuse("not a Parquet file")?;
+    Ok(frames(reader.schema(), reader))
 }
 
 pub(crate) fn arrow(file: File) -> Result<Frames> {
-    Ok(Box::new(arrow_ipc::reader::FileReader::try_new(file, None).or_refuse("not an Arrow file")?.map(Frame::of_batch)))
+    let reader = arrow_ipc::reader::FileReader::try_new(file, None).or_refuse("not an Arrow file, or Feather of version 2")?;
+    Ok(frames(reader.schema(), reader))
+}
+
+/// A frame for each batch that has rows, or else one with only the header.
+fn frames(schema: SchemaRef, batches: impl Iterator<Item = Result<RecordBatch, ArrowError>> + 'static) -> Frames {
+    let mut batches = batches.filter(|batch| !batch.as_ref().is_ok_and(|batch| batch.num_rows() == 0));
+    let first = batches.next().unwrap_or_else(|| Ok(RecordBatch::new_empty(schema)));
+    Box::new([first].into_iter().chain(batches).map(Frame::of_batch))
 }
 
 struct Rows {
@@ -143,11 +169,7 @@ impl Source for Rows {
                 (self.frame, self.taken.0) = (frame, 0);
             }
             self.taken = (self.taken.0 + 1, self.taken.1 + 1);
-            let is_empty = |column| match self.cell(column) {
-                Cell::Number(value) => value.is_nan(),
-                cell => matches!(cell, Cell::Empty),
-            };
-            if !(0..self.header.len()).all(is_empty) {
+            if !(0..self.header.len()).all(|column| self.cell(column).is_empty()) {
                 return Ok(true);
             }
         }
@@ -157,7 +179,8 @@ impl Source for Rows {
         let row = self.taken.0 - 1;
         match self.places[column].map(|place| &self.frame.columns[place].1) {
             Some(Column::Numbers(values)) => Cell::Number(values[row]),
-            Some(Column::Texts(texts)) if !texts[row].trim().is_empty() => Cell::Text(texts[row].trim()),
+            Some(Column::Flags(flags)) if !flags[row].is_nan() => Cell::Flag(flags[row] != 0.0),
+            Some(Column::Texts(texts)) => Cell::of_text(&texts[row]),
             Some(Column::Unreadable(problem)) => Cell::Unreadable(problem),
             _ => Cell::Empty,
         }

@@ -1,10 +1,16 @@
 //! Reading tables from users' files, and writing files safely.
 
+pub(crate) mod dates;
 mod delimited;
 pub mod features;
+mod folder;
 pub mod frame;
-mod json_lines;
+pub(crate) mod hdf5;
+mod json;
+mod numerals;
+mod open;
 pub mod rows;
+mod workbook;
 
 use std::borrow::Cow;
 use std::fs::File;

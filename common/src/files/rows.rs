@@ -1,11 +1,17 @@
 //! A table read row by row, whatever its format, with messages that name the file, row and column.
 
-use super::{delimited::Delimited, extension, frame, json_lines, without_apostrophe};
+use super::numerals::{Mark, Marks, Unread};
+use super::{frame, open, without_apostrophe};
 use crate::error::{Context, listed};
 use crate::spaces::is_usable;
 use crate::{Error, Result, refuse};
 use foldhash::HashMap;
-use std::{borrow::Cow, cell, fmt::Display, fs::File, path::Path};
+use std::{borrow::Cow, fmt::Display, path::Path};
+
+/// A header is among this many first lines.
+pub(super) const HEADER_WITHIN: usize = 50;
+/// From here on, doubles skip whole numbers.
+pub(super) const EXACT: f64 = (1u64 << 53) as f64;
 
 /// One value of a row.
 #[derive(Clone, Copy)]
@@ -14,9 +20,28 @@ pub(super) enum Cell<'a> {
     Text(&'a str),
     Number(f64),
     /// A whole number that `f64` would round, such as a long id.
-    Long(i64),
+    Long(i128),
+    Flag(bool),
     /// Something that is neither text nor a number, and what is wrong with it.
     Unreadable(&'static str),
+}
+
+impl<'a> Cell<'a> {
+    pub(super) fn of_text(text: &'a str) -> Self {
+        if text.trim().is_empty() { Self::Empty } else { Self::Text(text.trim()) }
+    }
+
+    pub(super) fn of_whole(whole: i128) -> Self {
+        if (whole as f64).abs() < EXACT { Self::Number(whole as f64) } else { Self::Long(whole) }
+    }
+
+    pub(super) fn is_empty(self) -> bool {
+        match self {
+            Self::Empty => true,
+            Self::Number(value) => value.is_nan(),
+            _ => false,
+        }
+    }
 }
 
 /// The rows of one format.
@@ -26,9 +51,21 @@ pub(super) trait Source {
     fn cell(&self, column: usize) -> Cell<'_>;
     /// The number of the current row, as the user would count it.
     fn row(&self) -> u64;
-    /// Whether a comma in a number can be a decimal mark.
-    fn allows_decimal_commas(&self) -> bool {
-        false
+    fn marks(&self, _column: usize) -> Marks {
+        Marks::Open(Some(Mark::Point))
+    }
+    /// The file that the row is in, if the table has several.
+    fn part(&self) -> Option<&str> {
+        None
+    }
+}
+
+/// How much a line is like a header: how many of the `expected` names it has, and how many cells.
+pub(super) fn header_score(expected: &[&str]) -> impl Fn(&[String]) -> (usize, usize) {
+    let expected: Vec<String> = expected.iter().map(|name| key(name)).collect();
+    move |cells| {
+        let known = cells.iter().filter(|cell| expected.contains(&key(cell.trim_start_matches('#')))).count();
+        (known, cells.iter().filter(|cell| !cell.trim().is_empty()).count())
     }
 }
 
@@ -41,23 +78,17 @@ pub fn key(name: &str) -> String {
 pub struct Sheet {
     name: String,
     header: Vec<String>,
+    /// The columns that have each [`key`].
+    keys: HashMap<String, Vec<usize>>,
     source: Box<dyn Source>,
-    /// The decimal mark that the numbers so far have used.
-    mark: cell::Cell<Option<u8>>,
 }
 
 impl Sheet {
-    /// Opens a Parquet or JSON Lines file by its extension, and any other as delimited text.
-    /// There the header is the early line that has most of the `expected` names.
+    /// Opens a file by its extension, or a folder of them. Any other file is delimited text.
+    /// There, and in a workbook, the header is the early line that has most of the `expected` names.
     pub fn open(path: &Path, expected: &[&str]) -> Result<Self> {
         let name = path.display().to_string();
-        let file = File::open(path).or_refuse(&name)?;
-        let source: Result<Box<dyn Source>> = match extension(path).as_str() {
-            "parquet" | "pq" => frame::parquet(file).and_then(frame::rows),
-            "jsonl" | "ndjson" | "json" => json_lines::open(file),
-            _ => Delimited::open(file, expected),
-        };
-        Ok(Self::new(name.clone(), source.or_refuse(name)?))
+        Ok(Self::new(name.clone(), open::source(path, expected).or_refuse(name)?))
     }
 
     /// A table that is in memory. Messages call it `name`.
@@ -66,12 +97,19 @@ impl Sheet {
     }
 
     fn new(name: String, source: Box<dyn Source>) -> Self {
-        Self { name, header: source.header(), source, mark: cell::Cell::new(None) }
+        let (header, mut keys) = (source.header(), HashMap::<_, Vec<_>>::default());
+        header.iter().enumerate().for_each(|(column, name)| keys.entry(key(name)).or_default().push(column));
+        Self { name, header, keys, source }
     }
 
     /// What messages call the table.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// The names of the columns, as the user wrote them.
+    pub fn header(&self) -> &[String] {
+        &self.header
     }
 
     /// The [`key`] of a column.
@@ -81,7 +119,7 @@ impl Sheet {
 
     /// The column called `name`, if there is one.
     pub fn find(&self, name: &str) -> Result<Option<usize>> {
-        let mut found = (0..self.header.len()).filter(|&column| self.key(column) == key(name));
+        let mut found = self.keys.get(&key(name)).into_iter().flatten().copied();
         match (found.next(), found.next()) {
             (_, Some(_)) => refuse!("{}: two columns are called `{name}`; rename one", self.name),
             (first, _) => Ok(first),
@@ -135,53 +173,57 @@ impl Sheet {
 
     /// An error about a cell of the current row.
     pub fn fault(&self, column: usize, problem: impl Display) -> Error {
-        Error::Input(format!("{}, row {}, column `{}`: {problem}", self.name, self.row(), self.header[column]))
+        let part = self.source.part().map_or(String::new(), |part| format!("/{part}"));
+        Error::Input(format!("{}{part}, row {}, column `{}`: {problem}", self.name, self.row(), self.header[column]))
     }
 
     /// Whether the cell has no value.
     pub fn is_empty(&self, column: usize) -> bool {
-        match self.source.cell(column) {
-            Cell::Empty => true,
-            Cell::Number(value) => value.is_nan(),
-            _ => false,
-        }
+        self.source.cell(column).is_empty()
     }
 
     /// The cell as a finite number.
     pub fn number(&self, column: usize) -> Result<f64> {
-        let value = match self.source.cell(column) {
-            Cell::Number(value) => value,
-            Cell::Long(value) => value as f64,
-            Cell::Text(text) => self.parse(text).map_err(|problem| self.fault(column, format_args!("`{text}` {problem}")))?,
-            Cell::Empty => return Err(self.fault(column, "the cell is empty; it needs a number")),
-            Cell::Unreadable(problem) => return Err(self.fault(column, problem)),
-        };
-        if !is_usable(value) {
-            return Err(self.fault(column, format_args!("{value:e} is not a finite number within ±1e15; correct it")));
+        let found = self.measurement(column)?;
+        if let Some(value) = found.filter(|value| !value.is_nan()) {
+            return Ok(value);
         }
-        Ok(value)
+        match (found, self.source.cell(column)) {
+            (_, Cell::Flag(flag)) => Ok(flag.into()),
+            (_, Cell::Empty) => Err(self.fault(column, "the cell is empty; it needs a number")),
+            (Some(_), _) => Err(self.fault(column, "NaN is not a finite number; correct it")),
+            (None, _) => match &*self.label(column)? {
+                word @ ("true" | "false") => Ok((word == "true").into()),
+                word => Err(self.fault(column, format_args!("`{word}` {}", Unread::Word))),
+            },
+        }
     }
 
-    fn parse(&self, text: &str) -> Result<f64, &'static str> {
-        if self.source.allows_decimal_commas()
-            && let Some(mark) = text.bytes().find(|byte| b".,".contains(byte))
-            && text.replace(',', ".").parse::<f64>().is_ok()
-        {
-            return match self.mark.replace(Some(mark)) {
-                Some(earlier) if earlier != mark => {
-                    Err("has another decimal mark than earlier numbers; use one mark, and no thousands separators")
-                }
-                _ => text.replace(',', ".").parse().or(Err("is not a number")),
-            };
-        }
-        text.parse().or_else(|_| match text.to_lowercase().as_str() {
-            "true" => Ok(1.0),
-            "false" => Ok(0.0),
-            other => other
-                .replace('−', "-")
-                .parse()
-                .or(Err("is not a number; write digits alone, with no unit or thousands separator")),
+    /// The cell as a number of any size, which is NaN if it is missing. None if it is a word or a boolean.
+    #[inline]
+    pub fn amount(&self, column: usize) -> Result<Option<f64>> {
+        Ok(match self.source.cell(column) {
+            Cell::Number(value) => Some(value),
+            Cell::Long(value) => Some(value as f64),
+            Cell::Text(text) => match self.source.marks(column).value(text) {
+                Err(Unread::Word) => None,
+                found => Some(found.map_err(|problem| self.fault(column, format_args!("`{text}` {problem}")))?),
+            },
+            Cell::Empty => Some(f64::NAN),
+            Cell::Flag(_) => None,
+            Cell::Unreadable(problem) => return Err(self.fault(column, problem)),
         })
+    }
+
+    /// The same, for a number that can be learned from.
+    #[inline]
+    pub fn measurement(&self, column: usize) -> Result<Option<f64>> {
+        match self.amount(column)? {
+            Some(value) if !is_usable(value) && !value.is_nan() => {
+                Err(self.fault(column, format_args!("{value:e} is not a finite number within ±1e15; correct it")))
+            }
+            found => Ok(found),
+        }
     }
 
     /// The cell as a number from 0 to 1.
@@ -213,13 +255,27 @@ impl Sheet {
         }
     }
 
+    /// The labels in these `columns`, joined by `|`.
+    pub fn joint_label(&self, columns: &[usize]) -> Result<Cow<'_, str>> {
+        match columns {
+            &[only] => self.label(only),
+            _ => Ok(columns.iter().map(|&column| self.label(column)).collect::<Result<Vec<_>>>()?.join("|").into()),
+        }
+    }
+
     /// The cell as a label, in which `3.0` is `3`.
     pub fn label(&self, column: usize) -> Result<Cow<'_, str>> {
         match self.source.cell(column) {
             // This is how an LZ4 frame starts in base64.
             Cell::Text(text) if text.len() > 40 && text.starts_with("BCJNG") => Err(self.fault(column, frame::PICKLED)),
-            Cell::Text(text) if !text.eq_ignore_ascii_case("nan") => Ok(plain_label(without_apostrophe(text))),
-            Cell::Number(value) if value.is_finite() => Ok((value + 0.0).to_string().into()),
+            Cell::Text(text) if !text.eq_ignore_ascii_case("nan") => {
+                Ok(plain_label(without_apostrophe(text), self.source.marks(column)))
+            }
+            Cell::Number(value) if value.is_finite() && value.abs() > EXACT => {
+                Err(self.fault(column, format_args!("{value:e} has lost digits, so it cannot be a label; store it as text")))
+            }
+            Cell::Number(value) if value.is_finite() => Ok(number_label(value).into()),
+            Cell::Flag(flag) => Ok(if flag { "true" } else { "false" }.into()),
             Cell::Long(value) => Ok(value.to_string().into()),
             Cell::Empty => Err(self.fault(column, "the cell is empty; it needs a label")),
             Cell::Unreadable(problem) => Err(self.fault(column, problem)),
@@ -228,18 +284,25 @@ impl Sheet {
     }
 }
 
-fn plain_label(text: &str) -> Cow<'_, str> {
+/// A number as a label. One that was stored in single precision has the digits that it was written with.
+pub fn number_label(value: f64) -> String {
+    let is_single = value.fract() != 0.0 && f64::from(value as f32) == value;
+    if is_single { (value as f32).to_string() } else { (value + 0.0).to_string() }
+}
+
+fn plain_label(text: &str, marks: Marks) -> Cow<'_, str> {
     if let Some(word) = ["true", "false"].into_iter().find(|word| text.eq_ignore_ascii_case(word)) {
         return word.into();
     }
-    let Some(mark) = text.bytes().position(|byte| b".,".contains(&byte)) else { return text.into() };
+    if !text.contains(['.', ',']) {
+        return text.into();
+    }
+    let Ok(plain) = marks.plain(text) else { return text.into() };
     // `1.10` may name another state than `1.1`, so only whole numbers are shortened.
-    let (whole, fraction) = (&text[..mark], &text[mark + 1..]);
-    match text.replace(',', ".").parse::<f64>() {
-        Ok(_) if fraction.bytes().all(|digit| digit == b'0') && !whole.is_empty() => whole.into(),
-        Ok(value) if fraction.contains(['e', 'E']) => (value + 0.0).to_string().into(),
-        Ok(_) if text.contains(',') => text.replace(',', ".").into(),
-        _ => text.into(),
+    match plain.split_once('.') {
+        Some((whole, fraction)) if fraction.bytes().all(|digit| digit == b'0') && !whole.is_empty() => whole.to_owned().into(),
+        Some((_, fraction)) if fraction.contains(['e', 'E']) => plain.parse().map_or_else(|_| text.into(), number_label).into(),
+        _ => plain.into(),
     }
 }
 
