@@ -2,6 +2,7 @@
 
 use fitgrad_actor::environments::{Host, no_host};
 use fitgrad_common::files::frame::Frame;
+use fitgrad_common::log::Answer;
 use fitgrad_common::policy::Stored;
 use fitgrad_common::{Error, Result};
 use fitgrad_learner::estimate::literal::Regressor;
@@ -20,6 +21,9 @@ pub enum OwnUtility {
     /// Of expected features.
     OfFeatures(Arc<dyn OfFeatures>),
 }
+
+/// A user's own function as a policy. It gets a log's state columns.
+pub type Rule = Box<dyn Fn(Frame) -> Result<Answer>>;
 
 /// What an observer is shown after each update.
 pub struct Update<'a> {
@@ -62,6 +66,14 @@ pub struct Context {
     pub data: Option<Frame>,
     /// The policy that `--policy` stands for.
     pub policy: Option<Stored>,
+    /// The episodes of `--data` to read, if it is a Minari dataset and they are not all.
+    pub data_episodes: Option<Vec<u64>>,
+    /// The function that `--policy` stands for.
+    pub rule: Option<Rule>,
+    /// The policy that `--baseline` stands for,
+    pub baseline: Option<Stored>,
+    /// or the function.
+    pub baseline_rule: Option<Rule>,
     /// The regressor that `estimate` uses in place of a linear class.
     pub regressor: Option<Box<dyn Regressor>>,
 }
@@ -80,6 +92,10 @@ impl Default for Context {
             utilities: Vec::new(),
             data: None,
             policy: None,
+            data_episodes: None,
+            rule: None,
+            baseline: None,
+            baseline_rule: None,
             regressor: None,
         }
     }

@@ -15,7 +15,7 @@ mod terminal;
 mod trainer;
 
 pub use config::{Config, Options};
-pub use context::{Context, Observer, Outcome, OwnUtility, Update, UtilityMaker};
+pub use context::{Context, Observer, Outcome, OwnUtility, Rule, Update, UtilityMaker};
 pub use fitgrad_actor::environments::{Description, Environment, Seat};
 pub use fitgrad_common::policy::{Agent, Manner, Policy};
 pub use fitgrad_common::{Error, Result, actions::Slot, observations::Observations, signals::Signal, spaces::Axis};

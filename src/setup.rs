@@ -73,7 +73,13 @@ impl LogOptions {
             progress.show(0.0, || format!("read {rows} rows of {}", path.display()));
             context.check()
         };
-        let reading = Reading { columns: own.columns, terminated: own.terminated, progress: Some(&hear), ..wanted };
+        let reading = Reading {
+            columns: own.columns,
+            terminated: own.terminated,
+            episodes: context.data_episodes.as_deref(),
+            progress: Some(&hear),
+            ..wanted
+        };
         frame.map_or_else(|| Log::open(path, reading), |frame| Log::of_frame(&path.display().to_string(), frame, reading))
     }
 }

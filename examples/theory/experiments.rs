@@ -80,7 +80,7 @@ impl World {
 
     pub fn reference_policy(&self, name: &str) -> Tabular {
         let path = format!("{}/tests/reference/policies/{name}.csv", env!("CARGO_MANIFEST_DIR"));
-        Tabular::read_csv(path.as_ref()).and_then(|(policy, _)| policy.adapt(&self.uniform().table)).unwrap()
+        Tabular::read_csv(path.as_ref(), &[]).and_then(|(policy, ..)| policy.adapt(&self.uniform().table)).unwrap()
     }
 
     /// A policy with standard normal logits.
@@ -114,7 +114,7 @@ impl World {
 
     pub fn estimate(&self, policy: &Tabular, log: &Episodes) -> Estimate {
         Study::new(&self.problem, &Policy::Tabular(policy.clone()), log)
-            .and_then(|study| study.estimate(Asked::default()))
+            .and_then(|mut study| study.estimate(Asked::default()))
             .unwrap()
     }
 

@@ -277,7 +277,6 @@ settings! {
     most_occupancy_rate: f64 = 0.6, 0 to 1, Any;
     /// Kinks of a utility are smoothed by this share of its size.
     smoothing: f64 = 0.1, 0 to 10, Any;
-
     /// The rate at which the weights of `worst-case` descend: their logarithms move by this times a round's relative shortfall.
     dual_rate: f64 = 0.15, 1e-6 to 1000, Fitted;
     /// They also look this many rounds ahead, as in optimistic mirror descent, which damps their swings.
@@ -305,6 +304,7 @@ settings! {
     surprise_knee: f64 = 2, 0 to 1e6, Sampled;
     /// It pays the time after an end at least this many nats under that mean.
     ending_margin: f64 = 1, 0 to 1e6, Sampled;
+
     /// The hidden units of imitation's classifier.
     classifier_width: usize = 64, 1 to 4096, Imitation;
     /// Its minibatches for each step of experience,
@@ -422,14 +422,59 @@ settings! {
     cloning_batch: usize = 96, 1 to 65536, Cloning;
     /// Adam's rate in its first pass. The others have a third and a tenth of it.
     cloning_rate: f64 = 0.003, 0 to 1, Cloning;
-    /// From a log alone, the policy keeps within a KL divergence of this / (0.2 + `--caution`) of the clone.
+    /// From a log alone, each pass of cloning draws each step this many times, so that the borders of a rule stay sharp.
+    log_cloning_passes: f64 = 30, 1 to 1e6, Logs;
+    /// For a cumulative reward, the clone without its noise is tried, and then a policy within this KL divergence of the clone.
+    first_divergence: f64 = 0.05, 1e-9 to 1000, Logs;
+    /// Each further one may stray this many times as far,
+    divergence_growth: f64 = 7, 1 to 1000, Logs;
+    /// and there are at most this many.
+    offline_rungs: u64 = 3, 1 to 100, Logs;
+    /// For any other goal, the policy keeps within a KL divergence of this / (0.2 + `--caution`) of the clone.
     offline_divergence: f64 = 0.3, 0 to 1000, Logs;
+    /// The first weight of that divergence, as a share of the range of the atoms.
+    offline_temperature: f64 = 0.02, 1e-7 to 10, Logs;
     /// It aims inside a limit by this share of its value.
     offline_margin: f64 = 0.05, 0 to 1, Logs;
     /// The rounds of that training, in each of which the shadow reward is found again.
     offline_rounds: u64 = 10, 1 to 1e6, Logs;
     /// The fewest minibatches in each.
-    offline_updates: u64 = 300, 1 to 1e9, Logs;
+    offline_updates: u64 = 100, 1 to 1e9, Logs;
+
+    /// The critics that each half of a log trains, to be judged on the other. Their disagreement is part of an interval.
+    log_critics: usize = 2, 2 to 64, Logs;
+    /// The features of their last hidden layer.
+    log_features: usize = 64, 1 to 1024, Logs;
+    /// The steps in their minibatches.
+    log_batch: usize = 128, 1 to 65536, Logs;
+    /// They draw each step this many times,
+    log_passes: f64 = 80, 1e-3 to 1e6, Logs;
+    /// in at least this many minibatches,
+    least_log_updates: f64 = 1200, 1 to 1e9, Logs;
+    /// and at most this many.
+    most_log_updates: f64 = 8000, 1 to 1e9, Logs;
+    /// The share of the way that their targets move after each.
+    log_target_rate: f64 = 0.1, 1e-6 to 1, Logs;
+    /// Their weight decay.
+    log_decay: f64 = 0.3, 0 to 10, Logs;
+    /// The ridge of the solves that correct them, as a share of one step's squared features.
+    log_ridge: f64 = 0.001, 0 to 1e6, Logs;
+    /// Those solves leave alone what fades slower than this over the discounted length of an episode.
+    log_damping: f64 = 0.1, 1e-9 to 1e6, Logs;
+    /// A second, smaller class has both penalties this many times as large.
+    log_coarseness: f64 = 30, 1 to 1e9, Logs;
+    /// The standard error of approximation is this times the disagreement of critics and of classes.
+    disagreement_gain: f64 = 1, 0 to 1000, Logs;
+    /// It also has this share of the bias that the critics' differences in ω and in δ could add up to.
+    exposure_gain: f64 = 0.2, 0 to 1000, Logs;
+    /// A log ends where this many times more of a policy lies beyond its last step than between its last few.
+    support_gap: f64 = 8, 1 to 1e15, Logs;
+    /// Beyond that step it also has no evidence for an action that a policy takes this many times as often as the behaviour did.
+    support_ratio: f64 = 200, 1 to 1e15, Logs;
+    /// The classifier behind that ratio draws each step this many times.
+    support_passes: f64 = 30, 1e-3 to 1e6, Logs;
+    /// It blurs real components by this share of their logged deviation.
+    support_blur: f64 = 0.2, 0 to 100, Logs;
 }
 
 impl Learning {

@@ -4,6 +4,9 @@
 //! measured on the other half, so that the figure is not inflated by the optimisation. Only if that gain stands out is
 //! a policy learned from the whole log; otherwise the logged behaviour is the answer.
 
+use crate::estimate::learned::CrossFit;
+use crate::estimate::{Asked, Interval};
+use crate::network::ladder::Climbed;
 use crate::problem::Problem;
 use crate::progress::Diagnostics;
 use crate::utility::Utility;
@@ -41,10 +44,10 @@ pub struct Improvement {
     pub moved: bool,
     /// The utility of the logged behaviour.
     pub behaviour: f64,
-    /// The policy's utility on held-out episodes, and its standard error.
-    pub utility: (f64, f64),
-    /// The held-out gain of the policies that were tried, and its standard error.
-    pub gain: (f64, f64),
+    /// The policy's utility on held-out episodes.
+    pub utility: Interval<f64>,
+    /// Its held-out gain over the logged behaviour.
+    pub gain: Interval<f64>,
     /// The held-out occupancy of the policy.
     pub occupancy: Vec<f64>,
     /// Why the policy does not meet the limits, if it does not.
@@ -53,9 +56,16 @@ pub struct Improvement {
 
 /// Learns from `episodes`. `caution` is the number of standard errors by which each value, and the gain, is marked down; at zero the
 /// policy is the fitted model's optimum. `check` is called between stages, and can end the work.
-pub fn improve(problem: &Problem, episodes: &Episodes, caution: f64, check: &dyn Fn() -> Result<()>) -> Result<Improvement> {
+/// The episodes that `continues` marks are later blocks of a long one.
+pub fn improve(
+    problem: &Problem,
+    episodes: &Episodes,
+    continues: &[bool],
+    caution: f64,
+    check: &dyn Fn() -> Result<()>,
+) -> Result<Improvement> {
     if episodes.lengths.len() < 2 {
-        refuse!("the log has one episode, and training needs a second to test on; cut it into several, each marked `truncated`");
+        refuse!("the log has one short episode, and training needs a second to test on, or one of at least 100 steps");
     }
     if problem.goal.limits.iter().any(|limit| limit.per_episode) {
         refuse!("--episode-limit needs fresh episodes, so it needs an --env; with a log alone use --limit");
@@ -65,6 +75,14 @@ pub fn improve(problem: &Problem, episodes: &Episodes, caution: f64, check: &dyn
     } else if matches!(problem.spec.spaces, Spaces::Table(_)) {
         refuse!("the log's states are labels, so its policy is a table; leave out --policy");
     }
+    if problem.goal.is_cumulative() && CrossFit::suits(problem) {
+        let Climbed { policy, gauges, has_moved, behaviour, utility, gain } =
+            network::ladder::climb(problem, episodes, continues, caution, Asked { check, ..Asked::default() })?;
+        let diagnostics = Diagnostics { utility: utility.estimate, std_error: utility.std_error, ..gauges.into() };
+        let (policy, occupancy) = (Policy::Network(policy), Vec::new());
+        return Ok(Improvement { policy, diagnostics, moved: has_moved, behaviour, utility, gain, occupancy, breach: None });
+    }
+    let starts = (problem.is_tabular() && continues.contains(&true)).then(|| episodes.select(|episode| !continues[episode]));
     let (mut trials, goal) = (Vec::new(), &problem.goal);
     for split in 0..if problem.is_tabular() { SPLITS } else { 1 } {
         let mut first: Vec<bool> = (0..episodes.lengths.len()).map(|episode| episode % 2 == 0).collect();
@@ -73,7 +91,7 @@ pub fn improve(problem: &Problem, episodes: &Episodes, caution: f64, check: &dyn
         for (training, test) in [(&a, &b), (&b, &a)] {
             check()?;
             trials.push(match problem.is_tabular() {
-                true => tabular::offline::trial(problem, training, test, caution),
+                true => tabular::offline::trial(problem, [training, test], starts.as_ref(), caution),
                 false => network::offline::trial(problem, training, test, caution)?,
             });
         }
@@ -91,7 +109,7 @@ pub fn improve(problem: &Problem, episodes: &Episodes, caution: f64, check: &dyn
     check()?;
     let caution = moved.then_some(caution);
     let (policy, gauges) = if problem.is_tabular() {
-        let (table, gauges) = tabular::offline::learn(problem, episodes, caution);
+        let (table, gauges) = tabular::offline::learn(problem, episodes, starts.as_ref(), caution);
         (Policy::Tabular(table), gauges)
     } else {
         let (network, gauges) = network::offline::learn(problem, episodes, caution)?;
@@ -109,5 +127,12 @@ pub fn improve(problem: &Problem, episodes: &Episodes, caution: f64, check: &dyn
     let utility = (goal.value(&occupancy), joint(|trial| trial.utility_error));
     problem.goal.check()?;
     let diagnostics = Diagnostics { utility: utility.0, std_error: utility.1, ..gauges };
+    let interval = |(estimate, std_error): (f64, f64)| Interval {
+        estimate,
+        std_error,
+        lower: estimate - 1.96 * std_error,
+        upper: estimate + 1.96 * std_error,
+    };
+    let (utility, gain) = (interval(utility), interval(if moved { gain } else { (0.0, 0.0) }));
     Ok(Improvement { policy, diagnostics, moved, behaviour: behaviour_value, utility, gain, occupancy, breach })
 }

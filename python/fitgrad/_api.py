@@ -32,6 +32,7 @@ Words: TypeAlias = str | Sequence[str]
 Amounts: TypeAlias = Mapping[str, Real] | Words
 Term: TypeAlias = str | Utility | FeatureUtility | tuple[str | Utility | FeatureUtility, Real]
 Terms: TypeAlias = Term | Sequence[Term] | Mapping[Any, Real]
+Rule: TypeAlias = Callable[[Any], Any]
 T = TypeVar("T")
 
 
@@ -71,6 +72,12 @@ class Estimate:
     uncovered_pairs: list[str]
     episodes: int
     steps: int
+    difference: Interval[float] | None = None
+    """By how much the utility exceeds the baseline's."""
+    advice: list[dict[str, Any]] = field(default_factory=list)
+    """For a table, the decisions that would gain most."""
+    reason: str | None = None
+    """What the log lacks, where `utility.estimate` is NaN."""
 
 
 def train(
@@ -86,7 +93,7 @@ def train(
     resume: bool | None = None,
     env_arg: Mapping[str, Any] | Sequence[str] | str | None = None,
     data: Any = None,
-    column: Mapping[str, str] | Words | None = None,
+    column: Mapping[str, Words] | Words | None = None,
     episodes_end: Literal["terminated", "truncated"] | None = None,
     utility: Terms | None = None,
     limit: Amounts | None = None,
@@ -138,7 +145,7 @@ def train(
         resume: Go on from that folder's checkpoint.
         env_arg: Keyword arguments for making a Gymnasium environment.
         data: A log: a path, a DataFrame, a dict of arrays or a Minari dataset.
-        column: The log's own name for each role, as in `{"state": "mileage_band"}`.
+        column: The log's own names for each role, as in `{"state": ["region", "age"]}`.
         episodes_end: How episodes end, in a log with no end flags.
         utility: "reward" (the default), "entropy", "coverage", "imitation", "worst-case", "barrier" or your own;
             or a `(utility, weight)` pair, or a list or dict of these.
@@ -185,14 +192,15 @@ def train(
 
 def estimate(
     data: Any,
-    policy: Policy | Table,
+    policy: Policy | Table | Rule | None = None,
     *,
+    baseline: Policy | Table | Rule | None = None,
     estimator: Literal["fitted", "importance"] | None = None,
     confidence: Real | None = None,
     bootstrap: Whole | None = None,
     covariance: File | None = None,
     regressor: Any = None,
-    column: Mapping[str, str] | Words | None = None,
+    column: Mapping[str, Words] | Words | None = None,
     episodes_end: Literal["terminated", "truncated"] | None = None,
     utility: Terms | None = None,
     limit: Amounts | None = None,
@@ -216,8 +224,10 @@ def estimate(
     """Estimates a policy's utility and gradient from a log, with error bars. Other keywords are as for `train`.
 
     Args:
-        data: A log: a path, a DataFrame, a dict of arrays or a Minari dataset.
-        policy: A `Policy`, a path or a DataFrame.
+        data: A log: a path, a pandas, polars or Arrow table, a dict of arrays or a Minari dataset.
+        policy: A `Policy`, a path, a DataFrame or a function; by default, the logged behaviour. A function gets a DataFrame of
+            the state columns, and gives an action for each row, or a DataFrame of probabilities with a column for each action.
+        baseline: Another, or "logged". The result then has the `difference` from it.
         estimator: "importance" needs the logging policy's probabilities.
         confidence: The share of logs in which an interval should cover the truth; 0.95 by default.
         bootstrap: Take the intervals from this many resamples of the episodes.
@@ -225,10 +235,14 @@ def estimate(
         regressor: Any multi-output regressor with `fit` and `predict`. Its error bars need `bootstrap`, or are NaN.
     """
     result = run("estimate", locals())
-    # JSON has no NaN, so what is unknown arrives as None.
-    value = Interval(**{key: np.nan if number is None else number for key, number in result.pop("utility").items()})
     gradient = Interval(**{key: np.array(values, dtype=np.float64) for key, values in result.pop("gradient").items()})
-    return Estimate(value, gradient, **result)
+    difference = _interval(result.pop("difference")) if "difference" in result else None
+    return Estimate(_interval(result.pop("utility")), gradient, difference=difference, **result)
+
+
+def _interval(numbers: dict[str, float | None]) -> Interval[float]:
+    # JSON has no NaN, so what is unknown arrives as None.
+    return Interval(**{key: np.nan if number is None else number for key, number in numbers.items()})
 
 
 def evaluate(

@@ -1,24 +1,30 @@
 """Turns data frames, arrays and Minari datasets into the columns of a log."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ._nesting import leaves
+
 Column = tuple[str, Any]
 
 
 def columns(data: Any) -> list[Column]:
-    """Named arrays of floats, or lists of text. A vector becomes `name_0`, `name_1`, ..."""
+    """Named arrays of floats or booleans, or lists of text. A vector becomes `name_0`, `name_1`, ..."""
+    if hasattr(data, "collect") and hasattr(data, "collect_schema"):
+        data = data.collect()
     if hasattr(data, "iterate_episodes"):
         episodes = [_minari_episode(episode) for episode in data.iterate_episodes()]
         data = {name: np.concatenate([episode[name] for episode in episodes]) for name in next(iter(episodes), {})}
     elif hasattr(data, "reset_index") and any(name is not None and name not in data.columns for name in data.index.names):
         data = data.reset_index()
-    names = data.dtype.names if isinstance(data, np.ndarray) else getattr(data, "columns", data)
+    # The `columns` of an Arrow table are its arrays.
+    names = data.dtype.names if isinstance(data, np.ndarray) else getattr(data, "column_names", getattr(data, "columns", data))
     if not isinstance(data, Mapping) and (names is data or names is None):
-        raise TypeError(f"data must be a path, a DataFrame, a dict of arrays or a Minari dataset, not {type(data).__name__}")
+        raise TypeError(f"data must be a path, a table, a dict of arrays or a Minari dataset, not {type(data).__name__}")
     return [column for name in names for column in _expand(str(name), data[name])]
 
 
@@ -34,11 +40,26 @@ def _expand(name: str, column: Any) -> Iterator[Column]:
     if values.ndim > 1:
         for j, part in enumerate(values.reshape(len(values), -1).T):
             yield from _expand(f"{name}_{j}", part)
-    elif values.dtype.kind in "bf" or values.dtype.kind in "iu" and np.abs(values).max(initial=0) <= 2**53:
+    elif values.dtype.kind == "b":
+        yield name, values
+    elif values.dtype.kind == "f" or values.dtype.kind in "iu" and np.abs(values).max(initial=0) <= 2**53:
         yield name, values.astype(np.float64)
+    elif values.dtype.kind == "m":
+        yield name, values / np.timedelta64(1, "s")
+    elif values.dtype.kind == "M":
+        yield name, np.where(np.isnat(values), "", np.datetime_as_string(values)).tolist()
     else:
         missing = np.asarray(column.isna()) if hasattr(column, "isna") else [cell is None for cell in values]
         yield name, ["" if empty else str(cell) for cell, empty in zip(values, missing, strict=True)]
+
+
+def minari_folder(data: Any) -> tuple[Path, list[int]] | None:
+    """Where a Minari dataset is, and which episodes it has, unless it holds pictures, which only Minari decodes."""
+    if not hasattr(data, "iterate_episodes") or not hasattr(data, "storage") or not len(data):
+        return None
+    if any(part.dtype == np.uint8 and part.ndim > 2 for part in leaves(data[0].observations)):
+        return None
+    return Path(data.storage.data_path), [int(index) for index in data.episode_indices]
 
 
 def _rows(values: Any) -> NDArray[Any]:

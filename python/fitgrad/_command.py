@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 
 from . import _native
-from ._columns import Column, columns
+from ._columns import Column, columns, minari_folder
 from ._notebook import Bar
 from ._policy import Policy
+from ._rule import ask
 from ._utility import Array, OverPairs, call_flat
 
 # How actor processes are started.
@@ -33,7 +34,11 @@ class Objects:
     instance: object = None
     utilities: list[tuple[Callable[..., object], bool]] = dataclasses.field(default_factory=list)
     data: list[Column] | None = None
+    data_episodes: list[int] | None = None
     policy: _native.Policy | None = None
+    baseline: _native.Policy | None = None
+    rule: Callable[[list[Column]], tuple[bool, list[Column]]] | None = None
+    baseline_rule: Callable[[list[Column]], tuple[bool, list[Column]]] | None = None
     regressor: Callable[[Array, Array, Array], Array] | None = None
     callback: Callable[[str], bool] | None = None
     bar: Bar | None = None
@@ -107,16 +112,32 @@ def _goes_on(callback: Callable[[dict[str, Any]], object], record: str) -> bool:
     return answer is not False and answer is not np.False_
 
 
+def _take_policy(options: dict[str, Any], name: str) -> tuple[_native.Policy | None, Callable[..., Any] | None]:
+    """The `Policy` or the function that an option holds."""
+    given = options.get(name)
+    if not isinstance(given, Policy) and not callable(given):
+        return None, None
+    options[name] = name
+    return (given._native, None) if isinstance(given, Policy) else (None, functools.partial(ask, given))
+
+
 def _objects(options: dict[str, Any]) -> Objects:
     """Moves the objects out of `options`."""
     objects = Objects(PROGRAM)
     _take_env(options, objects)
     if options.get("utility") is not None:
         _take_utility(options, objects)
-    if not _is_path(options.get("data")):
+    if folder := minari_folder(options.get("data")):
+        options["data"], objects.data_episodes = folder
+    elif not _is_path(options.get("data")):
         objects.data, options["data"] = columns(options["data"]), "data"
-    if isinstance(options.get("policy"), Policy):
-        objects.policy, options["policy"] = options["policy"]._native, "policy"
+    if isinstance(roles := options.get("column"), Mapping):
+        listed = {role: names if isinstance(names, list | tuple) else [names] for role, names in roles.items()}
+        options["column"] = [f"{role}={name}" for role, names in listed.items() for name in names]
+    objects.policy, objects.rule = _take_policy(options, "policy")
+    objects.baseline, objects.baseline_rule = _take_policy(options, "baseline")
+    if objects.rule and "baseline" not in options:
+        raise TypeError("only `estimate` takes a function as `policy`")
     if (regressor := options.pop("regressor", None)) is not None:
         objects.regressor = functools.partial(_fit_predict, regressor)
     if (callback := options.pop("callback", None)) is not None:
@@ -140,7 +161,7 @@ def run(command: str, keywords: Mapping[str, Any]) -> dict[str, Any]:
         objects.bar = Bar.if_in_notebook()
     try:
         with tempfile.TemporaryDirectory() as folder:
-            for name in ("policy", "features", "coverage_features", "demonstrations"):
+            for name in ("policy", "baseline", "features", "coverage_features", "demonstrations"):
                 if hasattr(options.get(name), "to_csv"):
                     options[name].to_csv(path := os.path.join(folder, f"{name}.csv"), index=False)
                     options[name] = path

@@ -1,5 +1,6 @@
 """Saved policies."""
 
+import re
 import secrets
 import tempfile
 import warnings
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
+from ._columns import Column, columns
 from ._nesting import Builder, builder, leaves
 
 
@@ -21,9 +23,8 @@ class Policy:
     def __init__(self, native: _native.Policy) -> None:
         self._native, self._parts = native, native.parts()
         self._width, self._action_width = native.widths()
-        labels = native.actions()
-        whole = all(label.removeprefix("-").isdecimal() for label in labels)
-        self.actions: list[int] | list[str] = [int(label) for label in labels] if whole else labels
+        self._columns, self._action_columns = native.state_columns(), native.action_columns()
+        self.actions: list[Any] = _typed(native.actions(), bool(self._columns))
         """The discrete actions, in the order of `probabilities`. Empty if actions are continuous, or have several parts."""
         self.must_be_sampled = native.must_be_sampled
         """Whether its randomness is part of the answer, as it is under a limit or any utility but a cumulative reward."""
@@ -32,6 +33,8 @@ class Policy:
     def _builder(self, nesting: str | None, first: int) -> Builder:
         if nesting:
             return builder(nesting)
+        if not self.actions and len(self._action_columns) == 1 and self._action_columns[0][2]:
+            return lambda numbers: numbers[..., 0].astype(np.int64)[()]
         if not self.actions:
             return lambda numbers: numbers.astype(np.float32)
         labels, array = self.actions, np.array(self.actions)
@@ -64,6 +67,7 @@ class Policy:
         """Returns `(action, None)`, as Stable-Baselines3 does. The action is sampled, and is one that its space contains.
 
         A batch gives a batch of actions. It is an array or a list of observations, a dict or tuple of arrays, or a DataFrame.
+        A policy that was trained from a log takes that log's state columns by name, and gives its actions as the log has them.
         `deterministic` takes the likeliest action. `action_mask` is one for all observations, or a row for each.
         `step` matters only to a policy trained with `time_in_state`.
         """
@@ -72,7 +76,27 @@ class Policy:
                 "this policy's randomness is part of its answer; its likeliest action may break its limits", stacklevel=2
             )
         numbers, is_batch = self._act(observation, bool(deterministic), action_mask, step)
-        return self._build(numbers.reshape(-1, self._action_width) if is_batch else numbers), None
+        actions = self._build(numbers.reshape(-1, self._action_width) if is_batch else numbers)
+        has_labels = len(self._action_columns) > 1 and (self.actions or any(labels for _, labels, _ in self._action_columns))
+        return self._by_column(np.asarray(actions), observation, is_batch) if has_labels else actions, None
+
+    def _by_column(self, actions: NDArray[Any], observation: Any, is_batch: bool) -> Any:
+        """Actions of several columns with labels: a dict for one observation, and a DataFrame for a batch."""
+        if self.actions:
+            parts = np.array([label.split("|") for label in actions.ravel()]).T
+            found = [np.array(_typed(part.tolist(), True)) for part in parts]
+        else:
+            parts = actions.reshape(-1, self._action_width).T
+            found = [
+                np.array(_typed(labels, True))[part.astype(int)] if labels else part.astype(int if is_whole else float)
+                for part, (_, labels, is_whole) in zip(parts, self._action_columns, strict=True)
+            ]
+        named = {name: values for (name, _, _), values in zip(self._action_columns, found, strict=True)}
+        if not is_batch:
+            return {name: values[0].item() for name, values in named.items()}
+        import pandas as pd
+
+        return pd.DataFrame(named, index=observation.index if isinstance(observation, pd.DataFrame) else None)
 
     def probabilities(self, observation: Any, *, step: int = 0) -> NDArray[np.float64]:
         """The probability of each of `actions` at one observation."""
@@ -84,12 +108,27 @@ class Policy:
 
     def _act(self, observation: Any, is_greedy: bool, mask: Any, step: int) -> tuple[NDArray[np.float64], bool]:
         """The numbers of the actions, and whether they are those of a batch."""
+        if self._columns and (named := self._named(observation)):
+            return self._native.act_on_columns(named[0], is_greedy, mask, step), named[1]
         rows, is_batch = self._rows(observation)
         is_text = isinstance(rows, list) and rows and isinstance(rows[0], str)
         numbers = (self._native.act_on_labels if is_text else self._native.act)(rows, is_greedy, mask, step)
         if not is_batch and len(numbers) != self._action_width:
             raise ValueError(f"an observation must be {self._width} numbers, and a batch must have a row for each observation")
         return numbers, is_batch
+
+    def _named(self, observation: Any) -> tuple[list[Column], bool] | None:
+        """The state's columns, if `observation` has them by the names of the policy's log, and whether it is a batch."""
+        has_keys = hasattr(observation, "keys")
+        names = getattr(observation, "column_names", getattr(observation, "columns", observation.keys() if has_keys else ()))
+        wanted = {_key(name) for own in self._columns for name in (own, re.sub(r"_\d+$", "", own))}
+        found = {name: observation[name] for name in names if _key(str(name)) in wanted}
+        if not found:
+            return None
+        is_batch = hasattr(observation, "columns") or all(
+            np.ndim(values) > (_key(str(name)) not in map(_key, self._columns)) for name, values in found.items()
+        )
+        return columns(found if is_batch else {name: [value] for name, value in found.items()}), is_batch
 
     def _rows(self, observation: Any) -> tuple[Any, bool]:
         """`observation` with its numbers in the order of the observations, or its labels, and whether it is a batch."""
@@ -130,6 +169,21 @@ class Policy:
         if values.shape[1] != self._width:
             raise ValueError(f"an observation must be {self._width} numbers, and the frame has {values.shape[1]} in a row")
         return values
+
+
+def _key(name: str) -> str:
+    return re.sub("[ -]", "_", name.strip().lower())
+
+
+def _typed(labels: list[str], is_of_log: bool) -> list[Any]:
+    """Whole numbers as such, and also the booleans and fractions of a log."""
+    if all(label.removeprefix("-").isdecimal() and str(int(label)) == label for label in labels):
+        return [int(label) for label in labels]
+    if is_of_log and set(labels) <= {"true", "false"}:
+        return [label == "true" for label in labels]
+    if is_of_log and all(re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?", label) for label in labels):
+        return [float(label) for label in labels]
+    return labels
 
 
 def _from_bytes(data: bytes) -> Policy:

@@ -1,7 +1,8 @@
 //! Python code that runs in the middle of a command: utilities, regressors, observers and signal handlers.
 
-use fitgrad::{Observer, OfFeatures, UtilityMaker};
-use fitgrad_common::{Error, Result};
+use crate::frames::{Columns, columns, frame};
+use fitgrad::{Observer, OfFeatures, Rule, UtilityMaker};
+use fitgrad_common::{Error, Result, log::Answer};
 use fitgrad_learner::estimate::literal::Regressor;
 use fitgrad_learner::utility::{Layout, Tangent, Utility};
 use numpy::ndarray::Array2;
@@ -49,6 +50,17 @@ impl Raised {
         Box::new(move |update| match raised.call(|py| callback.bind(py).call1((update.record.to_string(),))?.is_truthy()) {
             Ok(true) => ControlFlow::Continue(()),
             _ => ControlFlow::Break(()),
+        })
+    }
+
+    /// Calls `rule` with columns of states. It returns whether it gives probabilities, and its own columns.
+    pub(crate) fn rule(&self, rule: Py<PyAny>) -> Rule {
+        let raised = self.clone();
+        Box::new(move |states| {
+            raised.call(|py| {
+                let (has_probabilities, answer): (bool, Columns) = rule.bind(py).call1((columns(py, states)?,))?.extract()?;
+                frame(answer).map(if has_probabilities { Answer::Probabilities } else { Answer::Actions })
+            })
         })
     }
 

@@ -1,6 +1,7 @@
 //! `fitgrad._native`: the commands and policies, for the Python package.
 
 mod callbacks;
+mod frames;
 mod numbers;
 mod options;
 mod policy;
@@ -9,8 +10,7 @@ mod simulator;
 use callbacks::{Custom, Featured, Raised, Scikit};
 use fitgrad::{Config, Context, OwnUtility};
 use fitgrad_common::Error;
-use fitgrad_common::files::frame::{Column, Frame};
-use numpy::PyReadonlyArray1;
+use frames::{Columns, frame};
 use policy::Policy;
 use pyo3::exceptions::{PyKeyboardInterrupt, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
@@ -36,26 +36,6 @@ fn main(py: Python, arguments: Vec<OsString>, program: Vec<OsString>) -> u8 {
     })
 }
 
-fn frame(columns: Vec<(String, Bound<PyAny>)>) -> PyResult<Frame> {
-    let mut frame = Frame::default();
-    for (name, values) in columns {
-        if !frame.columns.is_empty() && values.len()? != frame.rows {
-            return Err(PyValueError::new_err(format!(
-                "column `{name}` has {} rows, and the others {}",
-                values.len()?,
-                frame.rows
-            )));
-        }
-        frame.rows = values.len()?;
-        let column = match values.extract::<PyReadonlyArray1<f64>>() {
-            Ok(numbers) => Column::Numbers(numbers.as_array().to_vec()),
-            Err(_) => Column::Texts(values.extract()?),
-        };
-        frame.columns.push((name, column));
-    }
-    Ok(frame)
-}
-
 /// What no command line can hold. It is `fitgrad._command.Objects`.
 #[derive(FromPyObject)]
 struct Objects<'py> {
@@ -64,8 +44,12 @@ struct Objects<'py> {
     instance: Option<Py<PyAny>>,
     /// Each with whether it is of features.
     utilities: Vec<(Py<PyAny>, bool)>,
-    data: Option<Vec<(String, Bound<'py, PyAny>)>>,
+    data: Option<Columns<'py>>,
+    data_episodes: Option<Vec<u64>>,
     policy: Option<Py<Policy>>,
+    baseline: Option<Py<Policy>>,
+    rule: Option<Py<PyAny>>,
+    baseline_rule: Option<Py<PyAny>>,
     regressor: Option<Py<PyAny>>,
     callback: Option<Py<PyAny>>,
     bar: Option<Py<PyAny>>,
@@ -75,9 +59,23 @@ struct Objects<'py> {
 #[pyfunction]
 fn execute(py: Python, command: &str, keywords: &Bound<PyDict>, objects: Objects) -> PyResult<String> {
     let config = Config::from_options(command, options::options(keywords)?).map_err(exception)?;
-    let Objects { program, factory, instance, utilities, data, policy, regressor, callback, bar } = objects;
-    let (raised, data, policy) =
-        (Raised::default(), data.map(frame).transpose()?, policy.map(|policy| policy.borrow(py).stored()));
+    let Objects {
+        program,
+        factory,
+        instance,
+        utilities,
+        data,
+        data_episodes,
+        policy,
+        baseline,
+        rule,
+        baseline_rule,
+        regressor,
+        callback,
+        bar,
+    } = objects;
+    let (raised, data) = (Raised::default(), data.map(frame).transpose()?);
+    let [policy, baseline] = [policy, baseline].map(|policy| policy.map(|policy| policy.borrow(py).stored()));
     let outcome = py.detach(|| {
         let maker = |(adapter, is_of_features)| match is_of_features {
             true => OwnUtility::OfFeatures(Arc::new(Featured { adapter, raised: raised.clone() })),
@@ -94,7 +92,11 @@ fn execute(py: Python, command: &str, keywords: &Bound<PyDict>, objects: Objects
             factory,
             utilities: utilities.into_iter().map(maker).collect(),
             data,
+            data_episodes,
             policy,
+            baseline,
+            rule: rule.map(|rule| raised.rule(rule)),
+            baseline_rule: baseline_rule.map(|rule| raised.rule(rule)),
             regressor: regressor.map(|fit_predict| Box::new(Scikit { fit_predict, raised: raised.clone() }) as _),
         };
         fitgrad::execute(config, context)

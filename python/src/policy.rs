@@ -1,8 +1,10 @@
 //! A saved policy, acting on Python's observations.
 
 use crate::exception;
+use crate::frames::{Columns, frame};
 use crate::numbers::{push, push_flags};
 use fitgrad_common::actions::{Actions, Slot};
+use fitgrad_common::log::{Field, Fingerprint, Kind, Schema};
 use fitgrad_common::observations::{Element, Observations};
 use fitgrad_common::policy::{self, Agent, Manner, Stored};
 use fitgrad_common::spaces::VectorSpaces;
@@ -20,11 +22,15 @@ pub(crate) struct Policy {
     #[pyo3(get)]
     must_be_sampled: bool,
     element: Element,
+    schema: Option<Schema>,
+    trained_on: Option<Fingerprint>,
 }
 
 impl Policy {
     pub(crate) fn stored(&self) -> Stored {
-        Stored::new(self.agent.policy().clone(), self.must_be_sampled)
+        let mut stored = Stored::new(self.agent.policy().clone(), self.must_be_sampled);
+        (stored.schema, stored.trained_on) = (self.schema.clone(), self.trained_on.clone());
+        stored
     }
 
     fn spaces(&self) -> Option<&VectorSpaces> {
@@ -41,13 +47,13 @@ fn flags(mask: &Bound<PyAny>) -> PyResult<Vec<bool>> {
 impl Policy {
     #[new]
     fn new(path: PathBuf, seed: u64) -> PyResult<Self> {
-        let Stored { policy, must_be_sampled, .. } = Stored::open(&path).map_err(exception)?;
+        let Stored { policy, must_be_sampled, schema, trained_on, .. } = Stored::open(&path).map_err(exception)?;
         // Anything but a declared type is kept in doubles, so that nothing is rounded.
         let element = match &policy {
             policy::Policy::Network(network) if !network.spaces.parts.is_empty() => network.spaces.element(),
             _ => Element::Double,
         };
-        Ok(Self { agent: Agent::new(policy, seed), must_be_sampled, element })
+        Ok(Self { agent: Agent::new(policy, seed), must_be_sampled, element, schema, trained_on })
     }
 
     fn save(&self, path: PathBuf) -> PyResult<()> {
@@ -83,6 +89,38 @@ impl Policy {
     /// How the environment nests the numbers of an action. Empty if it does not, and `None` if they are a label or a plain vector.
     fn nesting(&self) -> Option<String> {
         self.spaces()?.form.as_ref().map(|form| form.nesting.clone())
+    }
+
+    /// The names of the state's columns in the log that it was trained from.
+    fn state_columns(&self) -> Vec<String> {
+        self.schema.iter().flat_map(|schema| &schema.states).map(|field| field.name.clone()).collect()
+    }
+
+    /// The name of each of that log's action columns, with its labels if the action is a position among them, and whether it is whole.
+    fn action_columns(&self) -> Vec<(String, Vec<String>, bool)> {
+        let slots = self.agent.slots().iter().cycle();
+        let describe = |(field, slot): (&Field, &Slot)| {
+            let labels = if let Kind::Labels(labels) = &field.kind { labels.clone() } else { Vec::new() };
+            (field.name.clone(), labels, !matches!(slot, Slot::Quantity { is_whole: false, .. }))
+        };
+        self.schema.iter().flat_map(|schema| &schema.actions).zip(slots).map(describe).collect()
+    }
+
+    /// The numbers of the action at each row of `columns`, which are among those of that log.
+    fn act_on_columns<'py>(
+        &mut self,
+        columns: Columns<'py>,
+        is_greedy: bool,
+        masks: &Bound<'py, PyAny>,
+        step: usize,
+    ) -> PyResult<Bound<'py, PyArray1<f64>>> {
+        let (py, frame, manner) = (masks.py(), frame(columns)?, Manner { is_greedy, masks: &flags(masks)?, step });
+        let (agent, schema) = (&mut self.agent, self.schema.clone().unwrap_or_default());
+        let actions = py.detach(|| match agent.policy() {
+            policy::Policy::Tabular(own) => agent.act_on_labels(schema.labels(frame, &own.table.states)?.into_iter(), manner),
+            policy::Policy::Network(_) => agent.act(&schema.observations(frame)?, manner),
+        });
+        Ok(PyArray1::from_vec(py, actions.map_err(exception)?))
     }
 
     /// The chance that each option had at the last observation.

@@ -7,7 +7,8 @@ use crate::context::{Context, Outcome};
 use crate::setup::open_policy;
 use clap::{Args, ValueEnum};
 use fitgrad_common::error::{Context as _, unknown};
-use fitgrad_common::{Result, policy::Policy, refuse, spaces::Spaces};
+use fitgrad_common::policy::{Policy, Stored};
+use fitgrad_common::{Result, log::Schema, refuse, spaces::Spaces};
 use fitgrad_learner::problem::{self, Budget, Class, Settings};
 use fitgrad_learner::{learning::Learning, optimizer};
 use serde::{Deserialize, Serialize};
@@ -149,12 +150,17 @@ pub(super) enum Shape {
     Table,
     /// A network with these hidden layers, or the usual ones.
     Network(Option<Vec<usize>>),
-    Start(Policy),
+    Start(Stored),
 }
 
 impl Shape {
     pub(super) fn is_network(&self) -> bool {
-        matches!(self, Self::Network(_) | Self::Start(Policy::Network(_)))
+        matches!(self, Self::Network(_) | Self::Start(Stored { policy: Policy::Network(_), .. }))
+    }
+
+    /// The columns that the policy to start from was trained on.
+    pub(super) fn schema(&self) -> Option<&Schema> {
+        if let Self::Start(start) = self { start.schema.as_ref() } else { None }
     }
 }
 
@@ -190,7 +196,7 @@ impl Train {
                     .or_refuse(format_args!("--policy {text} needs widths, as in mlp:64,64"))?,
             ),
             Some(text) if context.policy.is_some() || Path::new(text).exists() || text.contains(['.', '/']) => {
-                Shape::Start(open_policy(text.as_ref(), context)?.policy)
+                Shape::Start(open_policy(text.as_ref(), context)?)
             }
             Some(text) => return Err(unknown("policy", text, &["tabular", "linear", "mlp"])),
         })
@@ -242,7 +248,7 @@ impl Train {
         match (shape, spaces) {
             (Shape::Network(None), Spaces::Table(table)) => settings.hidden = Some(settings.usual_hidden(table.states.len())),
             (Shape::Network(hidden), _) => settings.hidden = hidden,
-            (Shape::Start(policy), _) => settings.start = Some(policy.adapt(spaces)?),
+            (Shape::Start(start), _) => settings.start = Some(start.policy.adapt(spaces)?),
             (Shape::Usual | Shape::Table, _) => {}
         }
         Ok(settings)

@@ -26,13 +26,13 @@ pub(crate) enum Ending {
 #[derive(Args, Clone, Default, Serialize, Deserialize)]
 #[command(next_help_heading = "Logs")]
 pub(crate) struct LogOptions {
-    /// A log: CSV, TSV, Parquet, JSON Lines or a Minari folder
+    /// A log: CSV, .xlsx, Parquet, Feather, JSON, HDF5, a folder of parts or a Minari dataset
     #[arg(long, value_name = "LOG")]
     pub data: Option<PathBuf>,
-    /// The log's own name for a role, as in state=mileage_band
+    /// The log's own names for a role, as in state=region,age; labels= and numbers= say what such columns hold
     #[arg(long, value_name = "ROLE=NAME")]
     pub column: Vec<String>,
-    /// How episodes end, in a log with no end flags
+    /// How episodes end, in a log with no end flags; with no episode column, terminated makes each row one
     #[arg(long)]
     pub episodes_end: Option<Ending>,
 }

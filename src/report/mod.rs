@@ -10,7 +10,7 @@ use crate::plot::escape;
 use crate::run::journal;
 use crate::terminal::number;
 use fitgrad_common::error::Context;
-use fitgrad_common::{Result, files::atomic, policy::Policy};
+use fitgrad_common::{Result, files::atomic, policy::Stored};
 use serde_json::Value;
 use std::path::{Path, PathBuf};
 use std::{fs, io::Write};
@@ -71,6 +71,10 @@ fn summary(result: &Value) -> String {
         ("its standard error", "/utility/std_error"),
         ("its 95% interval, from", "/utility/lower"),
         ("to", "/utility/upper"),
+        ("held-out gain over the logged behaviour", "/improvement/estimate"),
+        ("its 95% interval, from", "/improvement/lower"),
+        ("to", "/improvement/upper"),
+        ("columns", "/columns"),
         ("mean return", "/return/mean"),
         ("its standard error", "/return/std_error"),
         ("fresh episodes", "/return/episodes"),
@@ -106,7 +110,7 @@ pub(crate) fn write(folder: &Path, path: Option<&Path>) -> Result<PathBuf> {
     page += &format!("<h2>Learning</h2>{}", curves::charts(&journal::read(folder)));
     if folder.join("policy.safetensors").exists() {
         page +=
-            &format!("<h2>Policy and occupancy</h2>{}", policy::show(&Policy::load(folder)?, &read(folder, "occupancy.json")));
+            &format!("<h2>Policy and occupancy</h2>{}", policy::show(&Stored::open(folder)?, &read(folder, "occupancy.json")));
     }
     let used = settings.iter().filter(|(_, value)| !value.is_table() && value.as_array().is_none_or(|items| !items.is_empty()));
     page += &format!("<h2>Settings</h2>{}\n", table(&[], used.map(|(key, value)| [key.clone(), setting(value)])));

@@ -5,21 +5,24 @@ use crate::plot::{heat_map, on_grid};
 use crate::run::picture::{Picture, SIDE};
 use crate::terminal::brief;
 use fitgrad_common::observations::Observations;
-use fitgrad_common::policy::{Network, Policy, Tabular, network::Pass, tabular::likeliest};
+use fitgrad_common::policy::{Network, Policy, Stored, Tabular, network::Pass, tabular::likeliest};
 use fitgrad_common::spaces::{Actions, positions};
 use fitgrad_numerics::vector::extent;
 
 /// The table lists this many states, the most visited first.
 const LISTED: usize = 40;
 
-pub(super) fn show(policy: &Policy, picture: &Picture) -> String {
-    match policy {
-        Policy::Tabular(policy) => of_table(policy, picture),
-        Policy::Network(policy) => of_network(policy, picture),
+pub(super) fn show(stored: &Stored, picture: &Picture) -> String {
+    let columns = stored.schema.as_ref().map_or(Vec::new(), |schema| schema.axis_names());
+    match &stored.policy {
+        Policy::Tabular(policy) => {
+            of_table(policy, picture, &if columns.is_empty() { "state".into() } else { columns.join("|") })
+        }
+        Policy::Network(policy) => of_network(policy, picture, &columns),
     }
 }
 
-fn of_table(policy: &Tabular, picture: &Picture) -> String {
+fn of_table(policy: &Tabular, picture: &Picture, columns: &str) -> String {
     let (states, places) = (&policy.table.states, positions(&picture.states));
     let share_in = |shares: &[f64], state: usize| {
         places.get(states[state].as_str()).and_then(|&place| shares.get(place as usize)).copied().unwrap_or(0.0)
@@ -60,16 +63,17 @@ fn of_table(policy: &Tabular, picture: &Picture) -> String {
         [states[state].clone(), format!("{:.2}%", 100.0 * share), actions.join(", ")].into_iter().chain(shown)
     };
     page += &format!("<p>The {} most visited of {} states:</p>", listed.min(states.len()), states.len());
-    let header = ["state", "occupancy", "actions", "occupancy of the demonstrations"];
+    let header = [columns, "occupancy", "actions", "occupancy of the demonstrations"];
     page + &table(&header[..3 + usize::from(has_demonstrations)], order.iter().take(listed).map(row))
 }
 
-fn of_network(policy: &Network, picture: &Picture) -> String {
+fn of_network(policy: &Network, picture: &Picture, columns: &[String]) -> String {
     let widths: Vec<String> =
         [policy.inputs()].iter().chain(&policy.hidden).chain(&[policy.spaces.actions.count()]).map(usize::to_string).collect();
     let mut page = format!("<p>A network of widths {}, with {} parameters.</p>", widths.join(", "), policy.parameters.len());
     let &[across, up] = &picture.ranges[..] else { return page };
-    let name = |j: usize| if picture.names.is_empty() { Some(format!("axis {j}")) } else { picture.names.get(j).cloned() };
+    let names = if picture.names.is_empty() { columns } else { &picture.names };
+    let name = |j: usize| if names.is_empty() { Some(format!("axis {j}")) } else { names.get(j).cloned() };
     let sides = [("Across", across), ("Up", up)].into_iter().enumerate();
     let sides =
         sides.filter_map(|(j, (side, (low, high)))| Some(format!("{side}: {}, {} to {}. ", name(j)?, brief(low), brief(high))));

@@ -217,9 +217,11 @@ fn a_vector_log_is_improved_on_and_evaluated() {
     scratch.run("collect --env CartPole-v1 --episodes 600 --out log.parquet");
     scratch.run("train --data log.parquet --discount 0.9 --out run");
     assert!(at(&scratch.run("evaluate --env CartPole-v1 --policy run"), "/mean_return") > 60.0);
-    let linear = scratch.run("estimate --data log.parquet --policy run --discount 0.9 --features raw");
+    scratch.fails("estimate --data log.parquet --policy run", 2, &["trained on episodes of"]);
+    scratch.run("collect --env CartPole-v1 --episodes 600 --seed 1 --out later.parquet");
+    let linear = scratch.run("estimate --data later.parquet --policy run --discount 0.9 --features raw");
     assert!((7.0..12.5).contains(&at(&linear, "/utility/estimate")), "{}", linear["utility"]);
-    let found = scratch.run("estimate --data log.parquet --policy run --discount 0.9");
+    let found = scratch.run("estimate --data later.parquet --policy run --discount 0.9");
     assert!((9.0..10.5).contains(&at(&found, "/utility/estimate")), "{}", found["utility"]);
     assert!(all(&found, "/gradient/std_error").iter().filter(|error| **error > 0.0).count() > 4000);
 }

@@ -4,6 +4,7 @@ mod approximation;
 mod bad_input;
 mod bound;
 mod cluster;
+mod decisions;
 mod estimators;
 mod intervals;
 mod known;

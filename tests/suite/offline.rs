@@ -113,12 +113,12 @@ fn offline_training_is_safe_and_its_reported_gain_is_not_inflated() {
             for episodes in [20, 100, 500, 4000] {
                 gains.clear();
                 for seed in 0..100 {
-                    let found = improve(&world.problem, &world.log(&behaviour, episodes, seed), 1.0, &|| Ok(())).unwrap();
+                    let found = improve(&world.problem, &world.log(&behaviour, episodes, seed), &[], 1.0, &|| Ok(())).unwrap();
                     let Ok(Policy::Tabular(policy)) = found.policy.adapt(&world.problem.spec.spaces) else {
                         panic!("not a table")
                     };
                     gains.push(world.evaluate(&truth, &policy).0 - logged);
-                    excess.push((if found.moved { found.gain.0 } else { 0.0 } - gains[seed as usize]) / range);
+                    excess.push((found.gain.estimate - gains[seed as usize]) / range);
                 }
                 let losses = gains.iter().filter(|gain| **gain < -range / f64::from(episodes).sqrt()).count();
                 println!("{env}, {episodes} episodes: {losses} of 100 lose more than the tolerance");
@@ -154,7 +154,10 @@ fn the_gauges_of_training_on_a_log_are_those_that_estimate_finds() {
     let scratch = Scratch::new();
     scratch.run("collect --env reference/models/garnet.csv --discount 0.8 --episodes 300 --out log.csv");
     scratch.run("train --data log.csv --discount 0.8 --out run");
-    let (line, found) = (scratch.progress("run").remove(0), scratch.run("estimate --data log.csv --discount 0.8 --policy run"));
+    // A copy of the table does not know its log.
+    scratch.write("copy.csv", scratch.bytes("run/policy.csv"));
+    let (line, found) =
+        (scratch.progress("run").remove(0), scratch.run("estimate --data log.csv --discount 0.8 --policy copy.csv"));
     let squares = |pointer| crate::support::all(&found, pointer).iter().map(|x| x * x).sum::<f64>();
     assert!((at(&line, "/chi_square") / at(&found, "/chi_square") - 1.0).abs() < 1e-6);
     assert!((at(&line, "/gradient_norm").powi(2) / squares("/gradient/estimate") - 1.0).abs() < 1e-6);

@@ -1,87 +1,69 @@
-//! Turns a log into episodes of given spaces, or of spaces inferred from it.
+//! Turns a log into episodes of given spaces.
 
-use super::{Log, Track};
+use super::schema::{arranged, encode, finder};
+use super::track::{Coded, Track, Values, number_of};
+use super::{Field, Kind, Log};
 use crate::actions::{Slot, places};
 use crate::episodes::{DONE, Dictionary, Episodes, Steps, TableSteps, VectorSteps, spans};
+use crate::files::frame::{Column, Frame};
 use crate::files::rows::Labels;
 use crate::observations::Observations;
 use crate::signals::Signal;
-use crate::spaces::{Actions, Axis, Spaces, Spec, Table, VectorSpaces, is_usable, joint_label, positions};
+use crate::spaces::{Actions, Spaces, Spec, Table, VectorSpaces};
 use crate::{Error, Result, refuse};
 use fitgrad_numerics::vector::extent;
 use foldhash::HashSet;
 use std::{borrow::Cow, sync::Arc};
 
-/// A column of fractions with more distinct values than this is continuous.
-const MOST_FRACTIONAL_LABELS: usize = 50;
-
-impl Track {
-    fn is_continuous(&self) -> bool {
-        let Self::Labels { names, .. } = self else { return true };
-        let numbers: Option<Vec<f64>> = names.iter().map(|name| name.parse().ok()).collect();
-        names.len() > MOST_FRACTIONAL_LABELS && numbers.is_some_and(|numbers| numbers.iter().any(|x| x.fract() != 0.0))
-    }
-
-    /// The labels, and the label at each place. Vectors get joint labels.
-    fn labels(&self) -> (Cow<'_, [String]>, Cow<'_, [u32]>) {
-        match self {
-            Self::Labels { names, codes } => (names.into(), codes.into()),
-            Self::Numbers { width, values } => {
-                let mut labels = Labels::default();
-                let label = |row: &[f32]| labels.add(&joint_label(&row.iter().map(|&x| f64::from(x)).collect::<Vec<_>>()));
-                let codes: Vec<u32> = values.chunks_exact(*width).map(label).collect();
-                let (names, rank) = labels.sorted();
-                (names.into(), codes.iter().map(|&code| rank[code as usize]).collect())
-            }
-        }
-    }
-
-    /// The width of a row, and the row at each place.
-    fn numbers(&self, source: &str) -> Result<(usize, Cow<'_, [f32]>)> {
-        match self {
-            Self::Numbers { width, values } => Ok((*width, values.into())),
-            Self::Labels { names, codes } => {
-                let width = names[0].split('|').count();
-                let mut rows = Vec::new();
-                for name in names {
-                    let row: Option<Vec<f32>> =
-                        name.split('|').map(|x| x.parse().ok().filter(|&x: &f32| is_usable(x.into()))).collect();
-                    let Some(row) = row.filter(|row| row.len() == width) else {
-                        refuse!("{source}: `{name}` is not a finite number, and a network needs numbers");
-                    };
-                    rows.extend(row);
-                }
-                Ok((width, codes.iter().flat_map(|&code| &rows[code as usize * width..][..width]).copied().collect()))
-            }
-        }
-    }
+/// The labels of `coded`, each spelled as among the `known` ones if it is one of them.
+fn respelled(coded: &Coded, known: &[String]) -> Vec<String> {
+    let find = finder(known);
+    coded.names.iter().map(|name| find(name).map_or(name, |place| &known[place as usize]).clone()).collect()
 }
 
 impl Log {
-    /// Whether the log's states or actions are continuous.
-    pub fn is_continuous(&self) -> bool {
-        match &self.declared {
-            Some(spaces) => spaces.table().is_none(),
-            None => self.states.is_continuous() || self.actions.is_continuous(),
+    /// The joint labels of the states or the actions, with their columns in the order of any schema.
+    fn labels<'a>(&self, track: &'a Track, fields: Option<&Vec<Field>>) -> Cow<'a, Coded> {
+        match fields.and_then(|fields| arranged("", "", fields, track).ok()).filter(|columns| columns.len() > 1) {
+            Some(columns) => Cow::Owned(Track { columns: columns.into_iter().cloned().collect() }.labels().into_owned()),
+            None => track.labels(),
         }
     }
 
-    /// The labels of the states that the log acts in.
-    pub fn acting_states(&self) -> Vec<String> {
-        let (names, codes) = self.states.labels();
-        let mut acting = vec![false; names.len()];
-        self.steps.iter().for_each(|step| acting[codes[step.state as usize] as usize] = true);
-        names.iter().zip(acting).filter(|(_, acting)| *acting).map(|(name, _)| name.clone()).collect()
+    fn state_labels(&self) -> Cow<'_, Coded> {
+        self.labels(&self.states, self.schema.as_ref().map(|schema| &schema.states))
     }
 
-    /// The table of the logged pairs and those of `other`. A state that neither acts in offers every action.
-    pub fn table(&self, other: Option<&Table>) -> Arc<Table> {
-        let ((state_names, state_at), (action_names, action_at)) = (self.states.labels(), self.actions.labels());
+    fn action_labels(&self) -> Cow<'_, Coded> {
+        self.labels(&self.actions, self.schema.as_ref().map(|schema| &schema.actions))
+    }
+
+    /// The labels of the states that the log acts in, and that `table` lacks.
+    pub fn states_beyond(&self, table: &Table) -> Vec<String> {
+        let (coded, find) = (self.state_labels(), finder(&table.states));
+        let mut acting = vec![false; coded.names.len()];
+        self.steps.iter().for_each(|step| acting[coded.codes[step.state as usize] as usize] = true);
+        coded
+            .names
+            .iter()
+            .zip(acting)
+            .filter(|(name, acts)| *acts && find(name).is_none())
+            .map(|(name, _)| name.clone())
+            .collect()
+    }
+
+    /// The table of the logged pairs and those of `others`. A state that none acts in offers every action.
+    pub fn table(&self, others: &[&Table]) -> Arc<Table> {
+        let (of_states, of_actions) = (self.state_labels(), self.action_labels());
+        let known = |of: fn(&Table) -> &[String]| others.iter().flat_map(|table| of(table)).cloned().collect::<Vec<_>>();
+        let state_names = respelled(&of_states, &known(|table| &table.states));
+        let action_names = respelled(&of_actions, &known(|table| &table.actions));
+        let (state_at, action_at) = (&of_states.codes, &of_actions.codes);
         let logged: HashSet<(u32, u32)> =
             self.steps.iter().map(|s| (state_at[s.state as usize], action_at[s.action as usize])).collect();
         let reached: HashSet<u32> = self.steps.iter().filter(|s| s.next != DONE).map(|s| state_at[s.next as usize]).collect();
         let logged = logged.iter().map(|&(state, action)| (&state_names[state as usize][..], &action_names[action as usize][..]));
-        let others = other.into_iter().flat_map(|table| (0..table.pairs.len()).map(|pair| table.labels(pair)));
+        let others = others.iter().flat_map(|table| (0..table.pairs.len()).map(|pair| table.labels(pair)));
         let (mut states, mut actions) = (Labels::default(), Labels::default());
         let mut pairs: Vec<(u32, u32)> =
             logged.chain(others).map(|(state, action)| (states.add(state), actions.add(action))).collect();
@@ -97,19 +79,60 @@ impl Log {
         Arc::new(Table::new(states, actions, pairs))
     }
 
-    /// Vector spaces for the log. Continuous actions are bounded by the logged ones, unless the dataset declares bounds.
-    pub fn vector_spaces(&self) -> Result<VectorSpaces> {
-        if let Some(declared) = &self.declared {
-            return Ok(declared.clone());
+    /// Cuts a log of a few long episodes into blocks, whose spread gives error bars. Says which of them continue the one before.
+    pub fn cut_into_blocks(&mut self, spaces: &Spaces) -> Vec<bool> {
+        const BLOCKS: u32 = 60;
+        // A table has other ways to allow for few episodes.
+        let few = if matches!(spaces, Spaces::Table(_)) { 5 } else { 10 };
+        if self.lengths.len() >= few || self.steps.len() < 100 * self.lengths.len() {
+            return Vec::new();
         }
-        let actions = if self.actions.is_continuous() {
-            let (width, values) = self.actions.numbers(&self.source)?;
-            let bounds = |j| extent(values.iter().skip(j).step_by(width).map(|&x| f64::from(x)));
-            Actions::Box((0..width).map(bounds).map(|(low, high)| (low < high).then_some((low as f32, high as f32))).collect())
-        } else {
-            Actions::Discrete(self.actions.labels().0.into_owned())
+        let size = (self.steps.len() as u32).div_ceil(BLOCKS).max(10);
+        let blocks = self
+            .lengths
+            .iter()
+            .flat_map(|&length| (0..length).step_by(size as usize).map(move |first| (size.min(length - first), first > 0)));
+        let continues;
+        (self.lengths, continues) = blocks.unzip();
+        continues
+    }
+
+    /// The place of each observation of its episodes as vectors.
+    fn observed(&self) -> Vec<u32> {
+        let mut all = Vec::with_capacity(self.steps.len() + self.lengths.len());
+        for episode in spans(&self.lengths).map(|span| &self.steps[span]) {
+            let last = episode[episode.len() - 1];
+            all.extend(episode.iter().map(|step| step.state).chain([if last.next == DONE { last.state } else { last.next }]));
+        }
+        all
+    }
+
+    /// The log's own state columns, for a rule to act on: at each of its labelled states, or at each observation of vectors.
+    pub fn states_frame(&self, spaces: &Spaces) -> (Frame, Vec<String>) {
+        let (mut places, mut labels) = (self.observed(), Vec::new());
+        if let Spaces::Table(_) = spaces {
+            let coded = self.state_labels();
+            places.sort_unstable_by_key(|&place| coded.codes[place as usize]);
+            places.dedup_by_key(|place| coded.codes[*place as usize]);
+            labels = places.iter().map(|&place| coded.names[coded.codes[place as usize] as usize].clone()).collect();
+        }
+        let column = |own: &super::track::Column| {
+            let picked = |all: &[f64]| places.iter().map(|&place| all[place as usize]).collect();
+            let values = match (&own.values, own.numbers()) {
+                (Values::Labels(coded), Ok(all)) if coded.names.iter().any(|name| name == "true" || name == "false") => {
+                    Column::Flags(picked(&all))
+                }
+                (Values::Labels(Coded { names, codes }), found)
+                    if found.is_err() || names.iter().all(|name| number_of(name).is_some_and(f64::is_nan)) =>
+                {
+                    let text = |name: &String| if name == super::track::MISSING { String::new() } else { name.clone() };
+                    Column::Texts(places.iter().map(|&place| text(&names[codes[place as usize] as usize])).collect())
+                }
+                (_, found) => Column::Numbers(picked(&found.unwrap_or_default())),
+            };
+            (own.name.clone(), values)
         };
-        Ok(VectorSpaces::new(vec![Axis::Real(None); self.states.numbers(&self.source)?.0], actions))
+        (Frame { rows: places.len(), columns: self.states.columns.iter().map(column).collect() }, labels)
     }
 
     /// What the log says of its environment: `spaces`, and the range of each logged signal.
@@ -128,21 +151,21 @@ impl Log {
         Ok(Episodes { lengths: self.lengths.clone(), steps })
     }
 
-    /// Finds the value at each place of `track` among `known`.
-    fn matcher<'a>(&'a self, kind: &'a str, track: &'a Track, known: &[String]) -> impl Fn(u32) -> Result<u32> + 'a {
-        let ((names, codes), known) = (track.labels(), positions(known));
-        let found: Vec<Option<u32>> = names.iter().map(|name| known.get(name.as_str()).copied()).collect();
+    /// Finds the label at each place of `coded` among `known`.
+    fn matcher<'a>(&'a self, kind: &'a str, coded: Cow<'a, Coded>, known: &[String]) -> impl Fn(u32) -> Result<u32> + 'a {
+        let find = finder(known);
+        let found: Vec<Option<u32>> = coded.names.iter().map(|name| find(name)).collect();
         move |place| {
-            let code = codes[place as usize] as usize;
+            let code = coded.codes[place as usize] as usize;
             found[code].ok_or_else(|| {
-                Error::Input(format!("{}: the environment or policy has no {kind} `{}`", self.source, names[code]))
+                Error::Input(format!("{}: the environment or policy has no {kind} `{}`", self.source, coded.names[code]))
             })
         }
     }
 
     fn table_steps(&self, table: &Table) -> Result<TableSteps> {
-        let (state_of, action_of) =
-            (self.matcher("state", &self.states, &table.states), self.matcher("action", &self.actions, &table.actions));
+        let state_of = self.matcher("state", self.state_labels(), &table.states);
+        let action_of = self.matcher("action", self.action_labels(), &table.actions);
         let (mut steps, mut dictionary) = (TableSteps::default(), Dictionary::default());
         for (step, signals) in self.steps.iter().zip(self.signals.chunks_exact(self.names.len())) {
             let state = state_of(step.state)?;
@@ -159,55 +182,59 @@ impl Log {
         Ok(steps)
     }
 
+    /// The rows of these `places` of `track`, by the `fields` of a schema, or else as this many plain numbers.
+    fn rows(&self, what: &str, track: &Track, fields: Option<&Vec<Field>>, width: usize, places: &[u32]) -> Result<Observations> {
+        let plain: Vec<Field> =
+            (0..width).map(|j| Field { name: format!("{} {j}", what.trim_end_matches('s')), kind: Kind::Number }).collect();
+        let fields = fields.unwrap_or(&plain);
+        let track = if track.columns.len() < fields.len() { track.unjoined() } else { Cow::Borrowed(track) };
+        encode(&self.source, what, (fields, &track), places)
+    }
+
     fn vector_steps(&self, spaces: &VectorSpaces) -> Result<VectorSteps> {
-        let rows = |track: &'_ Track, kind: &str, expected: usize| -> Result<Vec<f32>> {
-            let (width, values) = track.numbers(&self.source)?;
-            if width != expected {
-                refuse!(
-                    "{}: its {kind} have {width} numbers, and those of the environment or policy have {expected}",
-                    self.source
-                );
-            }
-            Ok(values.into_owned())
-        };
-        let (width, mut steps) = (spaces.axes.len(), VectorSteps { signals: self.signals.clone(), ..VectorSteps::default() });
-        let states = rows(&self.states, "states", width)?;
-        let mut observations = Vec::new();
-        for episode in spans(&self.lengths).map(|span| &self.steps[span]) {
-            let last = episode[episode.len() - 1];
-            let places = episode.iter().map(|step| step.state).chain([if last.next == DONE { last.state } else { last.next }]);
-            observations.extend(places.flat_map(|place| &states[place as usize * width..][..width]));
-            steps.terminated.push(last.next == DONE);
+        let schema = self.schema.as_ref();
+        let taken: Vec<u32> = self.steps.iter().map(|step| step.action).collect();
+        Ok(VectorSteps {
+            observations: self.rows(
+                "states",
+                &self.states,
+                schema.map(|own| &own.states),
+                spaces.axes.len(),
+                &self.observed(),
+            )?,
+            actions: match self.has_actions {
+                true => self.actions_at(spaces, &self.actions, &taken)?,
+                false => vec![0.0; self.steps.len() * spaces.actions.width()],
+            },
+            signals: self.signals.clone(),
+            log_probabilities: (0..taken.len())
+                .map(|step| self.probabilities.get(step).map_or(f32::NAN, |p| p.ln() as f32))
+                .collect(),
+            masks: Vec::new(),
+            terminated: spans(&self.lengths).map(|span| self.steps[span.end - 1].next == DONE).collect(),
+        })
+    }
+
+    /// The actions at some places of a `track`, as a network of `spaces` holds them.
+    pub(super) fn actions_at(&self, spaces: &VectorSpaces, track: &Track, taken: &[u32]) -> Result<Vec<f32>> {
+        let fields = self.schema.as_ref().map(|schema| &schema.actions);
+        if let Actions::Discrete(labels) = &spaces.actions {
+            let action_of = self.matcher("action", self.labels(track, fields), labels);
+            return taken.iter().map(|&place| Ok(action_of(place)? as f32)).collect();
         }
-        steps.observations = Observations::Singles(observations);
-        steps.actions = match &spaces.actions {
-            actions if !self.has_actions => vec![0.0; self.steps.len() * actions.width()],
-            Actions::Discrete(labels) => {
-                let action_of = self.matcher("action", &self.actions, labels);
-                self.steps.iter().map(|step| Ok(action_of(step.action)? as f32)).collect::<Result<_>>()?
-            }
-            actions => {
-                let (slots, width) = (spaces.slots(), actions.width());
-                let (logged, mut all) = (rows(&self.actions, "actions", width)?, vec![0.0; self.steps.len() * width]);
-                for (j, (&slot, place)) in slots.iter().zip(places(&slots)).enumerate() {
-                    for (step, action) in self.steps.iter().zip(all.chunks_exact_mut(width)) {
-                        action[place] = logged[step.action as usize * width + j];
-                        let Slot::Choice { first, count } = slot else { continue };
-                        let value = action[place];
-                        action[place] -= first as f32;
-                        if value.fract() != 0.0 || !(0.0..count as f32).contains(&action[place]) {
-                            refuse!(
-                                "{}: part {j} of an action is {value}, which the environment or policy does not offer",
-                                self.source
-                            );
-                        }
-                    }
+        let (slots, width) = (spaces.slots(), spaces.actions.width());
+        let (logged, mut all) = (self.rows("actions", track, fields, width, taken)?, vec![0.0; taken.len() * width]);
+        for (j, (&slot, place)) in slots.iter().zip(places(&slots)).enumerate() {
+            for (step, action) in all.chunks_exact_mut(width).enumerate() {
+                let value = logged.at(step * width + j);
+                action[place] = value as f32;
+                let Slot::Choice { first, count } = slot else { continue };
+                action[place] = (value - first as f64) as f32;
+                if value.fract() != 0.0 || !(0.0..count as f32).contains(&action[place]) {
+                    refuse!("{}: part {j} of an action is {value}, which the environment or policy does not offer", self.source);
                 }
-                all
             }
-        };
-        steps.log_probabilities =
-            (0..self.steps.len()).map(|step| self.probabilities.get(step).map_or(f32::NAN, |p| p.ln() as f32)).collect();
-        Ok(steps)
+        }
+        Ok(all)
     }
 }

@@ -1,11 +1,13 @@
 //! Minari datasets, in their HDF5, Arrow and Parquet storages.
 
 use super::Reading;
+use crate::actions::{Form, Slot};
 use crate::error::Context;
 use crate::files::frame::{self, Column, Frame};
-use crate::spaces::{Actions, Axis, VectorSpaces};
+use crate::files::hdf5;
+use crate::spaces::{Axis, MOST_ACTIONS, MOST_INPUTS, VectorSpaces};
 use crate::{Result, refuse};
-use hdf5_pure::{DType, Group};
+use hdf5_pure::Group;
 use serde_json::Value;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -26,19 +28,23 @@ pub(super) fn read(folder: &Path, reading: Reading) -> Result<(Frame, VectorSpac
 fn read_dataset(folder: &Path, reading: Reading) -> Result<(Frame, VectorSpaces)> {
     let metadata = fs::read_to_string(folder.join("metadata.json")).or_refuse("metadata.json")?;
     let metadata: Value = serde_json::from_str(&metadata).or_refuse("metadata.json")?;
-    let space = |name: &str| -> Result<Vec<Axis>> {
-        // The spaces are JSON within JSON, with Python's bare `Infinity`.
-        let text = metadata[name].as_str().unwrap_or_default().replace("Infinity", "1e300");
-        axes(&serde_json::from_str(&text).or_refuse(name)?)
+    // The spaces are JSON within JSON, with Python's bare `Infinity`.
+    let described = |name: &str| -> Result<Value> {
+        serde_json::from_str(&metadata[name].as_str().unwrap_or_default().replace("Infinity", "1e300")).or_refuse(name)
     };
-    let actions = match space("action_space")?[..] {
-        [Axis::Whole(start, count)] if count as usize <= crate::spaces::MOST_ACTIONS => Actions::numbered(start, count as usize),
-        ref axes => match axes.iter().map(|axis| if let Axis::Real(bounds) = axis { Some(*bounds) } else { None }).collect() {
-            Some(bounds) => Actions::Box(bounds),
-            None => refuse!("the actions must be a Box, or one Discrete of at most {}", crate::spaces::MOST_ACTIONS),
-        },
+    let space = |name: &str| axes(&described(name)?);
+    let slot = |axis: &Axis| match *axis {
+        Axis::Whole(first, count) => Slot::Choice { first, count },
+        Axis::Real(bounds) => bounds.map_or(Slot::real(f64::MIN, f64::MAX), |(low, high)| Slot::real(low.into(), high.into())),
     };
-    let spaces = VectorSpaces::new(space("observation_space")?, actions);
+    let slots: Vec<Slot> = space("action_space")?.iter().map(slot).collect();
+    if slots.iter().any(|slot| matches!(slot, Slot::Choice { count, .. } if *count as usize > MOST_ACTIONS)) {
+        refuse!("an action has a choice of more than {MOST_ACTIONS}");
+    }
+    let spaces = VectorSpaces::of_form(space("observation_space")?, Vec::new(), Form { slots, nesting: String::new() });
+    if metadata["jpeg_encoding"] != false && has_pictures(&described("observation_space")?) {
+        refuse!("its observations are JPEG images, which are not read; write the dataset with `jpeg_encoding=False`");
+    }
     let storage = metadata["data_format"].as_str().unwrap_or("hdf5");
     let hdf5 = (storage == "hdf5")
         .then(|| hdf5_pure::File::open(folder.join("main_data.hdf5")))
@@ -48,7 +54,8 @@ fn read_dataset(folder: &Path, reading: Reading) -> Result<(Frame, VectorSpaces)
     let signals: Vec<&String> = reading.signals.iter().filter(|signal| !reading.optional.contains(signal)).collect();
     fields.extend(signals.iter().map(|signal| format!("infos/{signal}")));
     let (mut rows, mut columns) = (0, Vec::<(String, Vec<f64>)>::new());
-    for episode in 0..metadata["total_episodes"].as_u64().unwrap_or(0) {
+    let all = 0..if reading.episodes.is_some() { 0 } else { metadata["total_episodes"].as_u64().unwrap_or(0) };
+    for episode in all.chain(reading.episodes.into_iter().flatten().copied()) {
         let values = match &hdf5 {
             Some(file) => file
                 .group(&format!("episode_{episode}"))
@@ -78,7 +85,7 @@ fn read_dataset(folder: &Path, reading: Reading) -> Result<(Frame, VectorSpaces)
                 parts.push((if values[field].len() == 1 { role.to_owned() } else { format!("{role}_{i}") }, part.to_vec()));
             }
         }
-        if episode == 0 {
+        if columns.is_empty() {
             columns = parts;
         } else if columns.iter().map(|column| &column.0).eq(parts.iter().map(|part| &part.0)) {
             columns.iter_mut().zip(parts).for_each(|(column, part)| column.1.extend(part.1));
@@ -95,6 +102,18 @@ fn numbers(value: &Value) -> Vec<f64> {
     value.as_array().map_or_else(|| value.as_f64().into_iter().collect(), |items| items.iter().flat_map(numbers).collect())
 }
 
+/// Whether `space` has a part that Minari stores as JPEG.
+fn has_pictures(space: &Value) -> bool {
+    let is_picture = matches!(numbers(&space["shape"])[..], [height, width] | [height, width, 3.0] if height.min(width) >= 32.0)
+        && space["dtype"] == "uint8";
+    let is_full = || numbers(&space["low"]).iter().all(|&x| x == 0.0) && numbers(&space["high"]).iter().all(|&x| x == 255.0);
+    match &space["subspaces"] {
+        Value::Array(parts) => parts.iter().any(has_pictures),
+        Value::Object(parts) => parts.values().any(has_pictures),
+        _ => is_picture && is_full(),
+    }
+}
+
 fn axes(space: &Value) -> Result<Vec<Axis>> {
     let whole = |counts: &str| {
         let starts = numbers(&space["start"]).into_iter().chain(std::iter::repeat(0.0));
@@ -104,6 +123,9 @@ fn axes(space: &Value) -> Result<Vec<Axis>> {
     match (space["type"].as_str(), &space["subspaces"]) {
         (Some("Discrete"), _) => Ok(whole("n")),
         (Some("MultiDiscrete"), _) => Ok(whole("nvec")),
+        (Some("MultiBinary"), _) => {
+            Ok(vec![Axis::Whole(0, 2); (numbers(&space["n"]).iter().product::<f64>() as usize).min(MOST_INPUTS + 1)])
+        }
         (Some("Box"), _) => {
             Ok(numbers(&space["low"]).into_iter().zip(numbers(&space["high"])).map(|(a, b)| Axis::between(a, b)).collect())
         }
@@ -120,12 +142,7 @@ fn hdf5_field(parent: &Group, name: &str) -> Result<Field, hdf5_pure::Error> {
         return Ok(parts.iter().map(|part| hdf5_field(&group, part)).collect::<Result<Vec<_>, _>>()?.concat());
     }
     let dataset = parent.dataset(name)?;
-    let values = match dataset.dtype()? {
-        DType::Enum(_) => dataset.read_raw()?.into_iter().map(f64::from).collect(),
-        _ => dataset.read_f64()?,
-    };
-    let width = dataset.shape()?.iter().skip(1).product::<u64>() as usize;
-    Ok((0..width).map(|i| values.iter().skip(i).step_by(width).copied().collect()).collect())
+    hdf5::columns(&dataset, 0, dataset.shape()?.first().copied().unwrap_or(0))
 }
 
 fn columnar_episode(folder: &Path, storage: &str, fields: &[String]) -> Result<Vec<Field>> {
@@ -140,7 +157,9 @@ fn columnar_episode(folder: &Path, storage: &str, fields: &[String]) -> Result<V
                     .is_some_and(|rest| rest.is_empty() || rest.strip_prefix('_').is_some_and(|i| i.parse::<usize>().is_ok()))
             };
             for (i, (_, column)) in frame.columns.iter().filter(|(name, _)| is_part(name)).enumerate() {
-                let Column::Numbers(column) = column else { refuse!("`{field}` does not hold numbers") };
+                let (Column::Numbers(column) | Column::Flags(column)) = column else {
+                    refuse!("`{field}` does not hold numbers")
+                };
                 values.resize(values.len().max(i + 1), Vec::new());
                 values[i].extend(column);
             }

@@ -1,17 +1,28 @@
 //! Logs of past decisions: reading them, turning them into episodes, and writing them.
 
 mod bind;
+mod fingerprint;
 mod minari;
 mod read;
+pub(crate) mod roles;
+mod rule;
+mod schema;
+mod times;
+mod track;
+mod understand;
 mod write;
 
+pub use fingerprint::Fingerprint;
+pub use rule::{Answer, Chosen};
+pub use schema::{Field, Kind, Schema, finder};
 pub use write::write;
 
+use crate::Result;
 use crate::files::frame::Frame;
 use crate::files::rows::Sheet;
 use crate::spaces::VectorSpaces;
-use crate::{Result, refuse};
 use std::path::Path;
+use track::Track;
 
 /// How to read a log.
 #[derive(Clone, Copy, Default)]
@@ -28,14 +39,12 @@ pub struct Reading<'a> {
     pub probabilities: bool,
     /// Whether the log is of demonstrations, which need no rewards or actions, and lose no last step.
     pub demonstrations: bool,
+    /// The columns that a policy was trained on.
+    pub schema: Option<&'a Schema>,
+    /// The episodes of a Minari dataset to read, if not all.
+    pub episodes: Option<&'a [u64]>,
     /// Hears the number of rows so far, now and then. An error from it ends the reading.
     pub progress: Option<&'a dyn Fn(u64) -> Result<()>>,
-}
-
-/// States or actions, as the log has them.
-enum Track {
-    Labels { names: Vec<String>, codes: Vec<u32> },
-    Numbers { width: usize, values: Vec<f32> },
 }
 
 /// A log's steps, episode by episode, not yet matched to any spaces.
@@ -48,6 +57,8 @@ pub struct Log {
     pub probabilities: Vec<f64>,
     /// Whether it says what was done. Demonstrations may not, and then have the first action at every step.
     pub has_actions: bool,
+    /// How its columns become a policy's states and actions. Without it they are plain labels, or plain numbers.
+    pub schema: Option<Schema>,
     /// The spaces that a dataset declares.
     declared: Option<VectorSpaces>,
     lengths: Vec<u32>,
@@ -66,17 +77,29 @@ struct Step {
 }
 
 impl Log {
-    /// Reads a CSV, TSV, Parquet or JSON Lines file, or a Minari dataset's folder.
+    /// Reads a file that a [`Sheet`] opens, or a Minari dataset.
     pub fn open(path: &Path, reading: Reading) -> Result<Self> {
         if let Some(folder) = minari::data_folder(path) {
             let (frame, declared) = minari::read(&folder, reading)?;
             let log = Self::of_frame(&path.display().to_string(), frame, Reading { columns: &[], ..reading })?;
             return Ok(Self { declared: Some(declared), ..log });
         }
-        if path.is_dir() {
-            refuse!("{} is a folder, and not a Minari dataset, which has `data/metadata.json`; name a file", path.display());
+        let mut expected = roles::Mapping::new(reading.columns)?.expected_names();
+        expected.extend(reading.schema.iter().flat_map(|schema| &schema.states).map(|field| field.name.as_str()));
+        read::read(Sheet::open(path, &expected)?, reading)
+    }
+
+    /// The number of its episodes.
+    pub fn episode_count(&self) -> usize {
+        self.lengths.len()
+    }
+
+    /// The names of its state's columns.
+    pub fn state_names(&self) -> Vec<String> {
+        match &self.schema {
+            Some(schema) => schema.states.iter().map(|field| field.name.clone()).collect(),
+            None => self.states.columns.iter().map(|column| column.name.clone()).collect(),
         }
-        read::read(Sheet::open(path, &read::expected_names(reading))?, reading)
     }
 
     /// Reads a log that is in memory.

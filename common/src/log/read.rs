@@ -1,239 +1,177 @@
-//! Finds a log's columns, and puts its rows in order.
+//! Reads a log's rows, and links them into episodes.
 
-use super::{Log, Reading, Step, Track};
+use super::roles::Columns;
+use super::times::{self, Clock};
+use super::track::{Collector, Values};
+use super::{Kind, Log, Reading, Step};
 use crate::episodes::DONE;
-use crate::error::unknown;
-use crate::files::rows::{Labels, Sheet, key, warn_of_twins};
-use crate::{Error, Result, refuse};
+use crate::files::rows::{Labels, Sheet, key};
+use crate::{Result, refuse};
 
 /// The most rows that a log may have.
 const MOST_ROWS: usize = 1_000_000_000;
-
-/// Each role's own name, then those that Gymnasium, RLlib and D4RL use.
-const ROLES: [&[&str]; 9] = [
-    &["episode", "episode_id", "eps_id", "episodes"],
-    &["step", "t", "timestep", "time_step"],
-    &["state", "obs", "observation", "observations", "states"],
-    &["action", "actions"],
-    &["reward", "rewards"],
-    &["next_state", "new_obs", "next_obs", "next_observation", "next_observations", "next_states"],
-    &["terminated", "terminateds", "terminations", "terminal", "terminals", "done", "dones"],
-    &["truncated", "truncateds", "truncations", "timeout", "timeouts"],
-    &["probability", "action_prob", "probabilities", "propensity"],
-];
-
-pub(super) fn expected_names<'a>(reading: Reading<'a>) -> Vec<&'a str> {
-    let renamed = reading.columns.iter().filter_map(|mapping| Some(mapping.split_once('=')?.1));
-    ROLES.iter().flat_map(|names| names.iter().copied()).chain(renamed).collect()
-}
-
-struct Columns {
-    episode: usize,
-    step: Option<usize>,
-    state: Vec<usize>,
-    action: Vec<usize>,
-    next: Vec<usize>,
-    terminated: Option<usize>,
-    truncated: Option<usize>,
-    probability: Option<usize>,
-    /// A reward that is not there counts as zero.
-    signals: Vec<Option<usize>>,
-}
-
-impl Columns {
-    fn find(sheet: &Sheet, reading: Reading) -> Result<Self> {
-        let roles: Vec<String> =
-            ROLES.iter().map(|names| names[0].to_owned()).chain(reading.signals.iter().map(|s| key(s))).collect();
-        let mut renamed = Vec::new();
-        for mapping in reading.columns {
-            let Some((role, name)) = mapping.split_once('=') else {
-                refuse!("--column {mapping}: write ROLE=NAME, as in state=band")
-            };
-            if !roles.contains(&key(role)) {
-                return Err(unknown("column role", role, &roles));
-            }
-            renamed.push((key(role), name));
-        }
-        let find = |role: &str, required: bool| -> Result<Vec<usize>> {
-            if let Some((_, names)) = renamed.iter().rfind(|(renamed, _)| *renamed == key(role)) {
-                let whole = sheet.find_vector(names)?;
-                let part = |name| sheet.find(name)?.ok_or_else(|| sheet.missing(name, ""));
-                return if whole.is_empty() { names.split(',').map(part).collect() } else { Ok(whole) };
-            }
-            for name in ROLES.iter().find(|names| names[0] == role).copied().unwrap_or(&[role]) {
-                let vector = ["state", "action", "next_state"].contains(&role);
-                let found = if vector { sheet.find_vector(name)? } else { sheet.find(name)?.into_iter().collect() };
-                if !found.is_empty() && !renamed.iter().any(|(_, taken)| key(taken) == *name) {
-                    return Ok(found);
-                }
-            }
-            if required {
-                Err(sheet.missing(role, &format!(" (if it has another name, pass --column {role}=NAME)")))
-            } else {
-                Ok(Vec::new())
-            }
-        };
-        let one = |role: &str, required| find(role, required).map(|columns| columns.first().copied());
-        let mut signals = vec![one("reward", !reading.demonstrations)?];
-        for name in reading.signals {
-            signals.push(one(name, !reading.optional.contains(name))?);
-        }
-        let columns = Self {
-            episode: find("episode", true)?[0],
-            step: one("step", false)?,
-            state: find("state", true)?,
-            action: find("action", !reading.demonstrations)?,
-            next: find("next_state", false)?,
-            terminated: one("terminated", false)?,
-            truncated: one("truncated", false)?,
-            probability: if reading.probabilities {
-                one("probability", true).map_err(|error| {
-                    Error::Input(format!(
-                        "{error}. Importance sampling needs the logging policy's probabilities; the fitted estimator does not"
-                    ))
-                })?
-            } else {
-                None
-            },
-            signals,
-        };
-        if !columns.next.is_empty() && columns.next.len() != columns.state.len() {
-            refuse!("{}: the state has {} columns and the next state {}", sheet.name(), columns.state.len(), columns.next.len());
-        }
-        if columns.terminated.is_none() && reading.terminated.is_none() {
-            refuse!(
-                "{}: no column says whether episodes terminated; pass `--episodes-end terminated` if nothing follows their \
-                 last rows, or `--episodes-end truncated` if they were cut short",
-                sheet.name()
-            );
-        }
-        Ok(columns)
-    }
-}
-
-/// Collects one column of labels, or several of numbers.
-#[derive(Default)]
-struct Collector {
-    labels: Labels,
-    codes: Vec<u32>,
-    values: Vec<f32>,
-}
-
-impl Collector {
-    /// Takes the current row's value, and returns its place in the track.
-    fn take(&mut self, sheet: &Sheet, columns: &[usize]) -> Result<u32> {
-        if columns.len() <= 1 {
-            let label = columns.first().map(|&column| sheet.label(column)).transpose()?;
-            self.codes.push(self.labels.add(&label.unwrap_or_default()));
-            return Ok(self.codes.len() as u32 - 1);
-        }
-        for &column in columns {
-            self.values.push(sheet.number(column)? as f32);
-        }
-        Ok((self.values.len() / columns.len()) as u32 - 1)
-    }
-
-    fn finish(mut self, source: &str, width: usize) -> Track {
-        if width > 1 {
-            return Track::Numbers { width, values: self.values };
-        }
-        let (names, rank) = self.labels.sorted();
-        warn_of_twins(source, &names);
-        self.codes.iter_mut().for_each(|code| *code = rank[*code as usize]);
-        Track::Labels { names, codes: self.codes }
-    }
-}
-
-impl Track {
-    fn same(&self, a: u32, b: u32) -> bool {
-        match self {
-            Self::Labels { codes, .. } => codes[a as usize] == codes[b as usize],
-            Self::Numbers { width, values } => {
-                let row = |place: u32| &values[place as usize * width..][..*width];
-                row(a).iter().zip(row(b)).all(|(a, b)| (a - b).abs() <= 1e-4 * (1.0 + a.abs()))
-            }
-        }
-    }
-}
-
 /// The next state of a row that does not give one.
 const UNKNOWN: u32 = DONE - 1;
 
+/// A row of the file. Each takes one action, so its action's place is also its own.
+#[derive(Clone, Copy)]
 struct Row {
-    time: f64,
-    episode: u32,
     line: u32,
     step: Step,
     terminated: bool,
     truncated: bool,
 }
 
-pub(super) fn read(mut sheet: Sheet, reading: Reading) -> Result<Log> {
-    let columns = Columns::find(&sheet, reading)?;
-    let (mut ids, mut states, mut actions) = (Labels::default(), Collector::default(), Collector::default());
-    let (mut rows, mut signals, mut probabilities) = (Vec::new(), Vec::new(), Vec::new());
-    // `done` means "terminated or truncated" in the libraries that use it.
-    let ends_either_way = columns.terminated.is_some_and(|column| sheet.key(column).starts_with("done"));
-    let mut last_id = (String::new(), 0);
-    while sheet.advance()? {
+/// All that the rows hold, in the order of the file.
+struct Rows {
+    rows: Vec<Row>,
+    states: Collector,
+    actions: Collector,
+    signals: Vec<f64>,
+    probabilities: Vec<f64>,
+    clocks: Vec<Clock>,
+    ids: Labels,
+    last_id: String,
+    /// The episode of each row, as `ids` numbers them.
+    episodes: Vec<u32>,
+}
+
+impl Rows {
+    fn new(sheet: &Sheet, columns: &Columns, reading: Reading) -> Self {
+        let fields = reading.schema.into_iter().flat_map(|schema| schema.states.iter().chain(&schema.actions));
+        let known: Vec<String> =
+            fields.filter(|field| matches!(field.kind, Kind::Labels(_))).map(|field| key(&field.name)).collect();
+        let is_labels = |column: usize| match columns.labels.contains(&column) {
+            false if columns.numbers.contains(&column) => Some(false),
+            is_said => (is_said || known.contains(&sheet.key(column))).then_some(true),
+        };
+        Self {
+            rows: Vec::new(),
+            states: Collector::new(sheet, &columns.state, is_labels),
+            actions: Collector::new(sheet, &columns.action, is_labels),
+            signals: Vec::new(),
+            probabilities: Vec::new(),
+            clocks: Vec::new(),
+            ids: Labels::default(),
+            last_id: String::new(),
+            episodes: Vec::new(),
+        }
+    }
+
+    fn take(&mut self, sheet: &Sheet, columns: &Columns) -> Result<()> {
         let flag = |column: Option<usize>| column.map_or(Ok(false), |column| sheet.flag(column));
         let truncated = flag(columns.truncated)?;
-        let terminated = flag(columns.terminated)? && !(ends_either_way && truncated);
-        let (state, action) = (states.take(&sheet, &columns.state)?, actions.take(&sheet, &columns.action)?);
-        let unknown = terminated || columns.next.iter().all(|&column| sheet.is_empty(column));
-        let next = if unknown { UNKNOWN } else { states.take(&sheet, &columns.next)? };
-        for column in &columns.signals {
-            signals.push(column.map_or(Ok(0.0), |column| sheet.number(column))?);
+        // `done` means "terminated or truncated" in the libraries that use it.
+        let is_either = truncated && columns.terminated.is_some_and(|column| sheet.key(column).starts_with("done"));
+        let terminated = flag(columns.terminated)? && !is_either;
+        if let Some(&column) = columns.action.iter().find(|&&column| sheet.is_empty(column)) {
+            return Err(sheet.fault(column, "the cell is empty; it needs the action that was taken"));
         }
-        if let Some(column) = columns.probability {
-            match sheet.number(column)? {
-                probability if probability > 0.0 => probabilities.push(probability),
-                other => {
-                    return Err(sheet.fault(column, format_args!("an action that was taken cannot have probability {other}")));
-                }
+        let (state, action) = (self.states.take_again(sheet, &columns.state)?, self.actions.take(sheet, &columns.action)?);
+        let is_unknown = terminated || columns.next.iter().all(|&column| sheet.is_empty(column));
+        let next = if is_unknown { UNKNOWN } else { self.states.take(sheet, &columns.next)? };
+        for column in &columns.signals {
+            self.signals.push(column.map_or(Ok(0.0), |column| sheet.number(column))?);
+        }
+        if let Some((column, is_logarithm)) = columns.probability {
+            let probability = sheet.number(column).map(|found| if is_logarithm { found.exp() } else { found })?;
+            if probability <= 0.0 {
+                return Err(sheet.fault(column, format_args!("an action that was taken cannot have probability {probability}")));
+            }
+            self.probabilities.push(probability);
+        }
+        if self.rows.is_empty() {
+            // A time may be part of the state too.
+            let used: Vec<usize> = columns.used().into_iter().filter(|column| !columns.state.contains(column)).collect();
+            self.clocks = Clock::all(sheet, columns.step, sheet.other_columns(&used))?;
+        }
+        self.clocks.iter_mut().try_for_each(|clock| clock.take(sheet))?;
+        self.take_id(sheet, &columns.episode)?;
+        self.rows.push(Row { line: sheet.row() as u32, step: Step { state, action, next }, terminated, truncated });
+        Ok(())
+    }
+
+    fn take_id(&mut self, sheet: &Sheet, columns: &[usize]) -> Result<()> {
+        let id = sheet.joint_label(columns)?;
+        match self.episodes.last() {
+            Some(&last) if self.last_id == id => self.episodes.push(last),
+            _ => {
+                self.episodes.push(self.ids.add(&id));
+                id.as_ref().clone_into(&mut self.last_id);
             }
         }
-        let id = sheet.label(columns.episode)?;
-        if last_id.0 != id {
-            last_id.1 = ids.add(&id);
-            id.as_ref().clone_into(&mut last_id.0);
+        Ok(())
+    }
+}
+
+/// The rows in order, each with its episode.
+struct Ordered {
+    order: Vec<u32>,
+    episodes: Vec<u32>,
+    /// The id of each episode. Empty if the log has none.
+    ids: Vec<String>,
+}
+
+impl Ordered {
+    fn by_ids(source: &str, clocks: &[Clock], ids: Labels, mut episodes: Vec<u32>) -> Result<Self> {
+        let (ids, rank) = ids.sorted();
+        episodes.iter_mut().for_each(|episode| *episode = rank[*episode as usize]);
+        Ok(Self { order: times::order(source, clocks, &episodes)?, episodes, ids })
+    }
+
+    /// An episode ends at a flag, or where the count of steps starts again. Where all rows end one, their order is of no account.
+    fn by_ends(source: &str, clocks: &[Clock], rows: &[Row]) -> Result<Self> {
+        let (mut episodes, counts) = (vec![0; rows.len()], clocks.first().and_then(Clock::counts));
+        let has_ended = |row: u32| rows[row as usize].terminated || rows[row as usize].truncated;
+        let is_timed = counts.is_none() && !(0..rows.len() as u32).all(has_ended);
+        let order = times::order(source, if is_timed { clocks } else { &[] }, &episodes)?;
+        for pair in order.windows(2) {
+            let [before, row] = [pair[0] as usize, pair[1] as usize];
+            let starts_again = counts.is_some_and(|counts| counts[row] <= counts[before]);
+            episodes[row] = episodes[before] + u32::from(has_ended(pair[0]) || starts_again);
         }
-        let time = columns.step.map_or(Ok(0.0), |column| sheet.number(column))?;
-        rows.push(Row {
-            time,
-            episode: last_id.1,
-            line: sheet.row() as u32,
-            step: Step { state, action, next },
-            terminated,
-            truncated,
-        });
-        if rows.len() % (1 << 16) == 0 {
-            reading.progress.map_or(Ok(()), |progress| progress(rows.len() as u64))?;
-            if rows.len() > MOST_ROWS {
+        Ok(Self { order, episodes, ids: Vec::new() })
+    }
+}
+
+pub(super) fn read(mut sheet: Sheet, reading: Reading) -> Result<Log> {
+    let columns = Columns::find(&sheet, reading)?;
+    let mut all = Rows::new(&sheet, &columns, reading);
+    while sheet.advance()? {
+        all.take(&sheet, &columns)?;
+        if all.rows.len().is_multiple_of(1 << 16) {
+            reading.progress.map_or(Ok(()), |progress| progress(all.rows.len() as u64))?;
+            if all.rows.len() > MOST_ROWS {
                 refuse!("{} has more than {MOST_ROWS} rows; use a sample of its episodes", sheet.name());
             }
         }
     }
-    let (source, (ids, rank)) = (sheet.name().to_owned(), ids.sorted());
-    rows.iter_mut().for_each(|row| row.episode = rank[row.episode as usize]);
-    // Each row took one action, so its action's place is also its own place in the file.
-    rows.sort_unstable_by(|a, b| {
-        a.episode.cmp(&b.episode).then(a.time.total_cmp(&b.time)).then(a.step.action.cmp(&b.step.action))
-    });
+    let Rows { mut rows, states, actions, signals, probabilities, clocks, ids, episodes, .. } = all;
+    let source = sheet.name().to_owned();
+    drop(sheet);
+    let ends_at_last_row = columns.terminated.is_none() && reading.terminated == Some(true);
+    if ends_at_last_row && columns.episode.is_empty() && columns.truncated.is_none() && columns.step.is_none() {
+        rows.iter_mut().for_each(|row| row.terminated = true);
+    }
+    let ordered = match columns.episode[..] {
+        [] => Ordered::by_ends(&source, &clocks, &rows)?,
+        _ => Ordered::by_ids(&source, &clocks, ids, episodes)?,
+    };
     let mut log = Log {
         names: std::iter::once("reward".to_owned()).chain(reading.signals.iter().cloned()).collect(),
-        states: states.finish(&source, columns.state.len()),
-        actions: actions.finish(&source, columns.action.len()),
+        states: states.finish(&source)?,
+        actions: actions.finish(&source)?,
         source,
         probabilities: Vec::new(),
         has_actions: !columns.action.is_empty(),
         declared: None,
+        schema: reading.schema.cloned(),
         lengths: Vec::new(),
         steps: Vec::with_capacity(rows.len()),
         signals: Vec::new(),
     };
-    link(&mut log, &rows, &ids, columns.step.map(|column| sheet.key(column)), columns.terminated.is_none(), reading)?;
-    drop(rows);
+    let counts = clocks.first().and_then(|clock| Some((clock.name.as_str(), clock.counts()?)));
+    Linker { rows: &rows, ordered: &ordered, counts, ends_at_last_row, keeps_last_row: reading.demonstrations }.link(&mut log)?;
     let width = log.names.len();
     log.signals = log.steps.iter().flat_map(|step| &signals[step.action as usize * width..][..width]).copied().collect();
     log.probabilities = log.steps.iter().filter_map(|step| probabilities.get(step.action as usize)).copied().collect();
@@ -241,54 +179,78 @@ pub(super) fn read(mut sheet: Sheet, reading: Reading) -> Result<Log> {
 }
 
 /// Checks that each episode's rows follow one another, and gives each step its next state.
-fn link(log: &mut Log, rows: &[Row], ids: &[String], step: Option<String>, unflagged: bool, reading: Reading) -> Result<()> {
-    let source = &log.source;
-    let counts_by_one = rows.windows(2).any(|pair| pair[0].episode == pair[1].episode && pair[1].time - pair[0].time == 1.0);
-    for episode in rows.chunk_by(|a, b| a.episode == b.episode) {
-        let (id, first) = (&ids[episode[0].episode as usize], log.steps.len());
-        for (row, after) in episode.iter().zip(&episode[1..]) {
-            let (line, later) = (row.line, after.line);
-            if let Some(step) = step.as_ref().filter(|_| row.time == after.time) {
-                refuse!(
-                    "{source}, row {later}, column `{step}`: episode `{id}` has step {} on row {line} too; keep one of them",
-                    row.time
-                );
+struct Linker<'a> {
+    rows: &'a [Row],
+    ordered: &'a Ordered,
+    /// The name of a column that counts steps, and its numbers.
+    counts: Option<(&'a str, &'a [f64])>,
+    ends_at_last_row: bool,
+    keeps_last_row: bool,
+}
+
+impl Linker<'_> {
+    fn link(&self, log: &mut Log) -> Result<()> {
+        let Ordered { order, episodes, .. } = self.ordered;
+        let is_one_episode = |a: &u32, b: &u32| episodes[*a as usize] == episodes[*b as usize];
+        let counts_by_one = order.windows(2).any(|pair| is_one_episode(&pair[0], &pair[1]) && self.jump(pair) == Some(1.0));
+        for episode in order.chunk_by(is_one_episode) {
+            let first = log.steps.len();
+            for pair in episode.windows(2) {
+                let step = self.step(log, pair, counts_by_one)?;
+                log.steps.push(step);
             }
-            if row.terminated || row.truncated {
-                refuse!("{source}, row {later}: episode `{id}` already ended on row {line}; give each episode its own id");
+            let last = self.rows[episode[episode.len() - 1] as usize];
+            if last.terminated || self.ends_at_last_row && !last.truncated {
+                log.steps.push(Step { next: DONE, ..last.step });
+            } else if last.step.next != UNKNOWN {
+                log.steps.push(last.step);
+            } else if self.keeps_last_row {
+                log.steps.push(Step { next: last.step.state, ..last.step });
             }
-            let gap = counts_by_one && after.time - row.time > 1.0;
-            let follows = row.step.next == UNKNOWN || log.states.same(row.step.next, after.step.state);
-            if gap && (row.step.next == UNKNOWN || !follows && matches!(log.states, Track::Numbers { .. })) {
-                refuse!(
-                    "{source}, row {later}: episode `{id}` jumps from step {} to {}; add the missing rows, or split the episode there",
-                    row.time,
-                    after.time
-                );
+            // Otherwise nothing says where the last step led, and its row only completes the step before.
+            if log.steps.len() > first {
+                log.lengths.push((log.steps.len() - first) as u32);
             }
-            if !gap && !follows {
-                refuse!(
-                    "{source}, row {line}: the next state is not the state of the episode's next row, {later}; \
-                     if the rows are not in order, add a `step` column"
-                );
-            }
-            log.steps.push(Step { next: if follows { after.step.state } else { row.step.next }, ..row.step });
         }
-        let last = &episode[episode.len() - 1];
-        if last.terminated || unflagged && !last.truncated && reading.terminated == Some(true) {
-            log.steps.push(Step { next: DONE, ..last.step });
-        } else if last.step.next != UNKNOWN {
-            log.steps.push(last.step);
-        } else if reading.demonstrations {
-            log.steps.push(Step { next: last.step.state, ..last.step });
+        if log.steps.is_empty() {
+            refuse!("{} has no complete step: none that terminated or has a next state", log.source);
         }
-        // Otherwise nothing says where the last step led, and its row only completes the step before.
-        if log.steps.len() > first {
-            log.lengths.push((log.steps.len() - first) as u32);
-        }
+        Ok(())
     }
-    if log.steps.is_empty() {
-        refuse!("{source} has no complete step: none that terminated or has a next state");
+
+    /// By how much the count of steps rises from one row of a `pair` to the other.
+    fn jump(&self, pair: &[u32]) -> Option<f64> {
+        self.counts.map(|(_, counts)| counts[pair[1] as usize] - counts[pair[0] as usize])
     }
-    Ok(())
+
+    /// The step of the first row of a `pair`, which the second follows.
+    fn step(&self, log: &Log, pair: &[u32], counts_by_one: bool) -> Result<Step> {
+        let [row, after] = [0, 1].map(|i| self.rows[pair[i] as usize]);
+        let (source, line, later) = (&log.source, row.line, after.line);
+        let id = self.ordered.ids.get(self.ordered.episodes[pair[0] as usize] as usize);
+        let episode = || id.map_or("its episode".into(), |id| format!("episode `{id}`"));
+        let (name, [from, to]) = self.counts.map_or(("", [0.0; 2]), |(name, all)| (name, [0, 1].map(|i| all[pair[i] as usize])));
+        if self.jump(pair) == Some(0.0) {
+            refuse!("{source}, row {later}, column `{name}`: {} has step {from} on row {line} too; keep one of them", episode());
+        }
+        if row.terminated || row.truncated {
+            refuse!("{source}, row {later}: {} already ended on row {line}; give each episode its own id", episode());
+        }
+        let has_gap = counts_by_one && to - from > 1.0;
+        let follows = row.step.next == UNKNOWN || log.states.same(row.step.next, after.step.state);
+        let is_vector = || log.states.columns.iter().any(|column| matches!(column.values, Values::Numbers(_)));
+        if has_gap && (row.step.next == UNKNOWN || !follows && is_vector()) {
+            refuse!(
+                "{source}, row {later}: {} jumps from step {from} to {to}; add the missing rows, or split the episode there",
+                episode()
+            );
+        }
+        if !has_gap && !follows {
+            refuse!(
+                "{source}, row {line}: the next state is not the state of the episode's next row, {later}; \
+                 if the rows are not in order, add a `step` column"
+            );
+        }
+        Ok(Step { next: if follows { after.step.state } else { row.step.next }, ..row.step })
+    }
 }

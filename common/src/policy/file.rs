@@ -5,6 +5,7 @@ use super::{Network, Policy, Tabular, gaussian::Gaussian, images::Image, scaling
 use crate::actions::Form;
 use crate::error::Context;
 use crate::files::atomic;
+use crate::log::{Fingerprint, Schema};
 use crate::spaces::{Actions, Axis, Part, Table, VectorSpaces};
 use crate::{Result, refuse};
 use fitgrad_numerics::layers::{Activation, Shape};
@@ -23,6 +24,10 @@ struct Header<T> {
     policy: T,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     sample: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    columns: Option<Schema>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    trained_on: Option<Fingerprint>,
 }
 
 /// A policy, with what its file says of it.
@@ -32,6 +37,10 @@ pub struct Stored {
     pub policy: Policy,
     /// Whether its randomness is part of the answer, so that its likeliest action would not do.
     pub must_be_sampled: bool,
+    /// The columns of the log that it was trained from.
+    pub schema: Option<Schema>,
+    /// That log's episodes, if it was made to do well on them.
+    pub trained_on: Option<Fingerprint>,
     rows: Option<Vec<usize>>,
 }
 
@@ -133,7 +142,7 @@ impl Policy {
 impl Stored {
     /// A policy that has no file yet.
     pub fn new(policy: Policy, must_be_sampled: bool) -> Self {
-        Self { policy, must_be_sampled, rows: None }
+        Self { policy, must_be_sampled, schema: None, trained_on: None, rows: None }
     }
 
     /// Which parameter each row of its CSV file is. Other files have the parameters in order.
@@ -169,8 +178,9 @@ impl Stored {
             Layout::Network { since_2: Some(_), .. } => 2,
             _ => 1,
         };
-        let header =
-            serde_json::to_string(&Header { version, policy: layout, sample: self.must_be_sampled }).or_fail(path.display())?;
+        let (columns, trained_on) = (self.schema.clone(), self.trained_on.clone());
+        let header = Header { version, policy: layout, sample: self.must_be_sampled, columns, trained_on };
+        let header = serde_json::to_string(&header).or_fail(path.display())?;
         let views = tensors.iter().map(|(name, kind, shape, bytes)| Ok((name, TensorView::new(*kind, shape.clone(), bytes)?)));
         let bytes = views
             .collect::<Result<Vec<_>, _>>()
@@ -181,12 +191,24 @@ impl Stored {
 
     /// As [`Policy::load`].
     pub fn open(path: &Path) -> Result<Self> {
+        Self::open_beside(path, &[])
+    }
+
+    /// The same beside a log, whose `columns` a table of probabilities may have too.
+    pub fn open_beside(path: &Path, columns: &[String]) -> Result<Self> {
         if path.is_dir() {
             return Self::open(&path.join("policy.safetensors"));
         }
         if crate::files::extension(path) != "safetensors" {
-            return Tabular::read_csv(path)
-                .map(|(policy, rows)| Self { rows: Some(rows), ..Self::new(Policy::Tabular(policy), false) });
+            let (table, rows, schema) = Tabular::read_csv(path, columns)?;
+            let is_same = |twin: &Self| {
+                let near = |own: &Tabular| own.probabilities.iter().zip(&table.probabilities).all(|(a, b)| (a - b).abs() < 1e-9);
+                matches!(&twin.policy, Policy::Tabular(own) if own.table.states == table.table.states && near(own))
+            };
+            // A run folder has its table in both forms, and only one can remember its log.
+            let twin = Self::open(&path.with_extension("safetensors")).ok().filter(is_same);
+            let (schema, trained_on) = twin.map_or((schema, None), |twin| (twin.schema, twin.trained_on));
+            return Ok(Self { rows: Some(rows), schema, trained_on, ..Self::new(Policy::Tabular(table), false) });
         }
         std::fs::read(path).or_refuse("cannot read it").and_then(|bytes| decode(&bytes)).or_refuse(path.display())
     }
@@ -261,5 +283,10 @@ fn decode(bytes: &[u8]) -> Result<Stored> {
     if !policy.is_finite() {
         refuse!("{DAMAGED}: a parameter is not finite");
     }
-    Ok(Stored::new(policy, header.sample))
+    if let (Policy::Network(network), Some(schema)) = (&policy, &header.columns)
+        && schema.states.iter().map(|field| field.axes().len()).sum::<usize>() != network.spaces.axes.len()
+    {
+        refuse!("{DAMAGED}: its columns do not fit its inputs");
+    }
+    Ok(Stored { schema: header.columns, trained_on: header.trained_on, ..Stored::new(policy, header.sample) })
 }

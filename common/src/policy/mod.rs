@@ -1,5 +1,6 @@
 //! Policies: tables and small networks.
 
+mod adapt;
 mod agent;
 mod file;
 pub mod gaussian;
@@ -13,7 +14,7 @@ pub use file::Stored;
 pub use network::Network;
 pub use tabular::Tabular;
 
-use crate::spaces::{Spaces, VectorSpaces};
+use crate::spaces::Spaces;
 use crate::{Result, refuse};
 use serde::{Deserialize, Serialize};
 
@@ -48,18 +49,9 @@ impl Policy {
     pub fn adapt(self, spaces: &Spaces) -> Result<Self> {
         match (self, spaces) {
             (Self::Tabular(policy), Spaces::Table(table)) => policy.adapt(table).map(Self::Tabular),
-            (Self::Network(mut policy), Spaces::Vector(spaces)) => {
-                let sizes = |spaces: &VectorSpaces| (spaces.inputs(), spaces.axes.len());
-                let shape =
-                    |spaces| format!("{} inputs from {} numbers, and {}", sizes(spaces).0, sizes(spaces).1, spaces.actions);
-                if sizes(&policy.spaces) != sizes(spaces) || policy.spaces.actions != spaces.actions {
-                    refuse!("the policy has {}; the environment has {}", shape(&policy.spaces), shape(spaces));
-                }
-                policy.spaces = spaces.clone();
-                Ok(Self::Network(policy))
-            }
+            (Self::Network(policy), Spaces::Vector(spaces)) => policy.adapt(spaces).map(Self::Network),
+            (Self::Network(policy), Spaces::Table(table)) => policy.tabulate(table).map(Self::Tabular),
             (Self::Tabular(_), _) => refuse!("the policy is a table, but the observations are vectors"),
-            (Self::Network(_), _) => refuse!("the policy is a network, but the states are labels"),
         }
     }
 

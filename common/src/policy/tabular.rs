@@ -3,9 +3,10 @@
 use crate::error::{Context, listed};
 use crate::files::rows::{Labels, Sheet};
 use crate::files::{atomic, text_cell};
+use crate::log::{Field, Kind, Schema, finder, roles::Mapping};
 use crate::model::SUM_TOLERANCE;
 use crate::spaces::{MOST_PAIRS, Table, positions};
-use crate::{Result, refuse};
+use crate::{Error, Result, refuse};
 use fitgrad_numerics::vector::normalise;
 use serde::{Deserialize, Serialize};
 use std::{ops::Range, path::Path, sync::Arc};
@@ -78,8 +79,8 @@ impl Tabular {
 
     /// The pair of `table` that has the same labels as each of this policy's pairs.
     pub fn pairs_in(&self, table: &Table) -> Vec<Option<u32>> {
-        let (states, actions) = (positions(&table.states), positions(&table.actions));
-        let find = |(state, action)| table.pair(*states.get(state)?, *actions.get(action)?);
+        let (states, actions) = (positions(&table.states), finder(&table.actions));
+        let find = |(state, action)| table.pair(*states.get(state)?, actions(action)?);
         (0..self.table.pairs.len()).map(|pair| find(self.table.labels(pair))).collect()
     }
 
@@ -107,15 +108,37 @@ impl Tabular {
         Ok(Self::from_weights(table.clone(), weights))
     }
 
-    /// Reads a policy file. Also returns where each of its rows lies in the probabilities.
-    pub fn read_csv(path: &Path) -> Result<(Self, Vec<usize>)> {
-        let mut sheet = Sheet::open(path, &["state", "action", "probability"])?;
-        let ([state, action, probability], step) = (sheet.require_all(["state", "action", "probability"])?, sheet.find("step")?);
+    /// The state, with its step if the policy is timed, and the action of the probability at `place`.
+    pub fn words_for(&self, place: usize) -> [String; 2] {
+        let (pairs, (state, action)) = (self.table.pairs.len(), self.table.labels(place % self.table.pairs.len()));
+        [if self.layers() > 1 { format!("{state} at step {}", place / pairs) } else { state.to_owned() }, action.to_owned()]
+    }
+
+    /// Reads a policy file, whose columns may have the names that `columns` gives a log's. Without probabilities it is a rule.
+    ///
+    /// Also returns where each of its rows lies in the probabilities, and the names of its columns unless they are the usual ones.
+    pub fn read_csv(path: &Path, columns: &[String]) -> Result<(Self, Vec<usize>, Option<Schema>)> {
+        let mapping = Mapping::new(columns)?;
+        let mut sheet = Sheet::open(path, &mapping.expected_names())?;
+        let (probability, step) = (sheet.find("probability")?, sheet.find("step")?);
+        let own = |role: &str| {
+            Ok::<_, Error>(sheet.find(role)?.map_or_else(|| mapping.given(&sheet, role).unwrap_or_default(), |one| vec![one]))
+        };
+        let (mut state, action) = (own("state")?, own("action")?);
+        if state.is_empty() {
+            state = sheet.other_columns(&action.iter().copied().chain(probability).chain(step).collect::<Vec<_>>());
+        }
+        if let Some((role, _)) = [("action", &action), ("state", &state)].iter().find(|(_, found)| found.is_empty()) {
+            return Err(sheet.missing(role, ""));
+        }
+        let field = |&column: &usize| Field { name: sheet.header()[column].clone(), kind: Kind::Labels(Vec::new()) };
+        let schema = (sheet.key(state[0]) != "state")
+            .then(|| Schema { states: state.iter().map(field).collect(), actions: action.iter().map(field).collect() });
         let (mut states, mut actions, mut lines) = (Labels::default(), Labels::default(), Vec::new());
         while sheet.advance()? {
             let layer = step.map_or(Ok(0), |step| sheet.whole(step))? as usize;
-            let pair = (states.add(&sheet.label(state)?), actions.add(&sheet.label(action)?));
-            lines.push((pair, layer, sheet.probability(probability)?, sheet.row()));
+            let pair = (states.add(&sheet.joint_label(&state)?), actions.add(&sheet.joint_label(&action)?));
+            lines.push((pair, layer, probability.map_or(Ok(1.0), |column| sheet.probability(column))?, sheet.row()));
         }
         let ((states, state_rank), (actions, action_rank)) = (states.sorted(), actions.sorted());
         lines.iter_mut().for_each(|(pair, ..)| *pair = (state_rank[pair.0 as usize], action_rank[pair.1 as usize]));
@@ -141,10 +164,13 @@ impl Tabular {
             let total: f64 = policy.probabilities[row.clone()].iter().sum();
             if (total - 1.0).abs() > SUM_TOLERANCE {
                 let (state, line) = (table.labels(row.start % table.pairs.len()).0, row_of[row.start]);
+                if probability.is_none() {
+                    refuse!("{file}, row {line}: state `{state}` needs one action, or there must be a column `probability`");
+                }
                 refuse!("{file}, row {line}: the probabilities in state `{state}` sum to {total:.6}; make them sum to 1");
             }
         }
-        Ok((Self::from_weights(table, policy.probabilities), places))
+        Ok((Self::from_weights(table, policy.probabilities), places, schema))
     }
 
     /// Writes a policy file, with a `step` column if the policy is timed.

@@ -56,6 +56,8 @@ pub struct Design {
     pub(crate) steps: Vec<u32>,
     pub(crate) lengths: Vec<u32>,
     pub(crate) starts: Vec<u32>,
+    /// Whether each episode is a later block of a long one. It may be empty.
+    pub(crate) continues: Vec<bool>,
 }
 
 /// How much each transition counts, and the distribution of first nodes.
@@ -82,6 +84,7 @@ impl Design {
             steps: Vec::new(),
             lengths: Vec::new(),
             starts: Vec::new(),
+            continues: Vec::new(),
         }
     }
 
@@ -224,7 +227,9 @@ impl Design {
         let (mut transitions, mut starts) = (vec![0.0; self.next.len()], vec![0.0; self.nodes]);
         for (episode, span) in spans(&self.lengths).enumerate() {
             let times = times(episode);
-            starts[self.starts[episode] as usize] += times;
+            // A resample of blocks keeps the few starts that there are.
+            starts[self.starts[episode] as usize] +=
+                self.continues.get(episode).map_or(times, |&continues| f64::from(!continues));
             self.steps[span]
                 .iter()
                 .for_each(|&step| transitions.get_mut(step as usize).into_iter().for_each(|weight| *weight += times));

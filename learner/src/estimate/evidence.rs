@@ -46,7 +46,13 @@ impl Study<'_> {
         let logged = design.regressions[0].clone().map(|k| (design.at(k, &fit.values), weights.transitions[k]));
         let wild: f64 = logged.clone().filter(|(value, _)| !allowed.contains(value)).map(|(_, weight)| weight).sum();
         let value = dot(&weights.starts, &fit.first_values);
-        if !allowed.contains(&value) || wild > 0.02 * design.steps.len() as f64 || !fit.occupancy.iter().all(|x| x.is_finite()) {
+        // Where fitted iteration would diverge, its fixed point has the policy spend a negative time.
+        let is_unstable = dot(&weights.transitions, &fit.ratios) < 0.0;
+        if is_unstable
+            || !allowed.contains(&value)
+            || wild > 0.02 * design.steps.len() as f64
+            || !fit.occupancy.iter().all(|x| x.is_finite())
+        {
             let (least, most) = extent(logged.map(|(value, _)| value));
             let remedy = match design.basis {
                 Some(_) => "use a larger --ridge, other --features, a lower --discount or a --horizon",
@@ -121,6 +127,8 @@ impl Study<'_> {
         if uncovered > 0.0 {
             // With features the fit has given the unknown pairs some value of its own; a table has given them zero.
             let ends = if design.basis.is_some() { (low - high, high - low) } else { (low, high) };
+            estimate.doubts.unknown =
+                [estimate.doubts.unknown[0] - uncovered * ends.0, estimate.doubts.unknown[1] + uncovered * ends.1];
             estimate.utility.lower += uncovered * ends.0;
             estimate.utility.upper += uncovered * ends.1;
             let allowance = self.gradient_allowance(&sweeps, fit, &unknown, uncovered);
@@ -180,7 +188,15 @@ impl Study<'_> {
 
     /// A pair that always gave the same outcome shows no variance, however few its steps. So each pair's variance is
     /// raised to what one step with another of its state's outcomes would give. This fades as 1/n, the errors as 1/√n.
-    pub(super) fn allow_for_rare_outcomes(&self, weights: &Weights, fit: &Fit, all: &mut Interval<Vec<f64>>, asked: Asked) {
+    ///
+    /// Returns what each pair adds to the utility in that way.
+    pub(super) fn allow_for_rare_outcomes(
+        &self,
+        weights: &Weights,
+        fit: &Fit,
+        all: &mut Interval<Vec<f64>>,
+        asked: Asked,
+    ) -> Vec<f64> {
         /// A state with fewer steps borrows the outcomes of the whole log.
         const FEW: f64 = 12.0;
         let sweeps = Sweeps::new(&self.design, weights, &self.expectations, None);
@@ -235,10 +251,13 @@ impl Study<'_> {
                 .zip([value].into_iter().chain(self.gradient(&sensitivity)))
                 .for_each(|(sum, x)| *sum += x * x / DRAWS as f64);
         }
+        let of = |regression| design.scatter(regression, |k| weights[k] * fit.ratios[k] * deviations[k]);
+        let of_pairs = (0..design.regressions.len()).flat_map(of).collect();
         let deviations = asked.deviations();
         for (i, extra) in extra.iter().enumerate().filter(|(_, extra)| **extra > 0.0) {
             let added = deviations * ((all.std_error[i].powi(2) + extra).sqrt() - all.std_error[i]);
             (all.lower[i], all.upper[i]) = (all.lower[i] - added, all.upper[i] + added);
         }
+        of_pairs
     }
 }

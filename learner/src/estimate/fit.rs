@@ -134,12 +134,13 @@ impl Fit {
 
     /// Each episode's influence on the utility. The sum of their squares is the infinitesimal jackknife's variance.
     pub(crate) fn episode_influences(&self, design: &Design, weights: &Weights) -> Vec<f64> {
-        let (mean, count) = (dot(&weights.starts, &self.first_values), design.lengths.len() as f64);
-        let of = |(span, &start): (std::ops::Range<usize>, &u32)| {
+        let (mean, continued) = (dot(&weights.starts, &self.first_values), design.continues.iter().filter(|is| **is).count());
+        let of = |(episode, span): (usize, std::ops::Range<usize>)| {
             let steps: f64 = design.steps[span].iter().map(|&step| self.influence.get(step as usize).unwrap_or(&0.0)).sum();
-            steps + (self.first_values[start as usize] - mean) / count
+            let start = (self.first_values[design.starts[episode] as usize] - mean) / (design.lengths.len() - continued) as f64;
+            if design.continues.get(episode) == Some(&true) { steps } else { steps + start }
         };
-        fitgrad_common::episodes::spans(&design.lengths).zip(&design.starts).map(of).collect()
+        fitgrad_common::episodes::spans(&design.lengths).enumerate().map(of).collect()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::errors::{percentiles, resample, second_moments};
 use super::evidence::pay_range;
-use super::{Asked, Estimate, Interval};
+use super::{Asked, Doubts, Estimate, Interval};
 use crate::estimator::{NoCritic, Sampler, accumulate, scores};
 use crate::problem::Problem;
 use crate::utility::Utility;
@@ -50,6 +50,7 @@ pub fn estimate(
         }
         influences.push([&[dot(&shadow_reward, &change)], &influence[..]].concat());
     }
+    let of_utility: Vec<f64> = influences.iter().map(|influence| influence[0]).collect();
     let (all, covariance) = if let Some(resamples) = asked.bootstrap {
         let replicate = |i: usize| {
             let (times, mut sum) =
@@ -59,7 +60,7 @@ pub fn estimate(
         };
         percentiles(point.clone(), &(0..resamples).map(replicate).collect::<Vec<_>>(), asked)
     } else {
-        let of_utility: Vec<f64> = influences.iter_mut().map(|influence| influence.remove(0)).collect();
+        influences.iter_mut().for_each(|influence| _ = influence.remove(0));
         let (variances, covariance) = second_moments(&influences, asked);
         let errors = [norm(&of_utility)].into_iter().chain(variances.iter().map(|v| v.sqrt())).collect();
         (Interval::normal(point, errors, asked.deviations_among(episodes.lengths.len())), covariance)
@@ -71,6 +72,7 @@ pub fn estimate(
     let (lost, (low, high)) = (unseen_time(problem, episodes, &ratios), pay_range(problem, &shadow_reward));
     let (low, high) = (lost * low.min(0.0), lost * high.max(0.0));
     (estimate.utility.lower, estimate.utility.upper) = (estimate.utility.lower + low, estimate.utility.upper + high);
+    estimate.doubts = Doubts { influences: of_utility, unknown: [-low, high], ..Doubts::default() };
     estimate.gradient.lower.iter_mut().for_each(|end| *end -= 0.25 * (high - low));
     estimate.gradient.upper.iter_mut().for_each(|end| *end += 0.25 * (high - low));
     if let Policy::Tabular(_) = policy {
@@ -78,6 +80,7 @@ pub fn estimate(
         let (weights, fit) = study.sound_fit()?;
         study.allow_for_unknown_pairs(&weights, &fit, &mut estimate)?;
     }
+    estimate.withhold_if_unsupported(false);
     Ok(estimate)
 }
 

@@ -1,25 +1,33 @@
 //! A policy's utility and gradient from a log, with error bars.
 
+mod advice;
 pub mod design;
+mod doubts;
 mod errors;
 mod evidence;
 pub mod fit;
 pub mod importance;
+pub mod learned;
 pub mod literal;
 mod solver;
+
+pub use advice::Advice;
 
 use crate::problem::Problem;
 use crate::regression::heads;
 use crate::utility::Utility;
 use design::{Design, Weights};
+use doubts::Doubts;
 use fit::Fit;
-use fitgrad_common::episodes::Episodes;
-use fitgrad_common::policy::Policy;
+use fitgrad_common::episodes::{Episodes, spans};
+use fitgrad_common::policy::{Policy, Tabular};
+use fitgrad_common::spaces::Table;
 use fitgrad_common::{Result, refuse};
 use fitgrad_numerics::vector::{dot, norm};
 use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
+use std::sync::Arc;
 
 /// The most parameters for which the whole covariance is given.
 const MOST_COVARIANCE_PARAMETERS: usize = 5000;
@@ -119,6 +127,14 @@ pub struct Estimate {
     /// The covariance of the gradient's estimate, Λ/K, if it was asked for.
     #[serde(skip)]
     pub covariance: Option<Array2<f64>>,
+    /// What the log lacks, if it cannot support an estimate. The utility then has only its interval.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// The utility's estimate, also where it is withheld.
+    #[serde(skip)]
+    pub(crate) point: f64,
+    #[serde(skip)]
+    pub(crate) doubts: Doubts,
 }
 
 impl Estimate {
@@ -138,6 +154,18 @@ impl Estimate {
     }
 }
 
+/// The number of steps of each pair.
+fn tried(table: &Table, episodes: &Episodes) -> Vec<f64> {
+    let (steps, mut counts) = (episodes.table(), vec![0.0; table.pairs.len()]);
+    steps.outcomes.iter().for_each(|&outcome| counts[steps.pair[outcome as usize] as usize] += 1.0);
+    counts
+}
+
+/// The policy that takes each action as often as `episodes` did.
+pub fn behaviour(table: &Arc<Table>, episodes: &Episodes) -> Tabular {
+    Tabular::from_weights(table.clone(), tried(table, episodes))
+}
+
 /// A policy on a log: everything that a fit needs but the weights.
 pub struct Study<'a> {
     problem: &'a Problem,
@@ -147,6 +175,8 @@ pub struct Study<'a> {
     pub design: Design,
     /// The policy's expectation of each head.
     expectations: Vec<f64>,
+    /// Whether the policy is the log's own frequencies, and so has their error.
+    is_logged: bool,
 }
 
 impl<'a> Study<'a> {
@@ -159,7 +189,33 @@ impl<'a> Study<'a> {
             Policy::Tabular(policy) => policy.probabilities.clone(),
             Policy::Network(policy) => heads::expectations(policy, episodes.vector()),
         };
-        Ok(Self { problem, policy, episodes, design: Design::new(problem, policy, episodes)?, expectations })
+        Ok(Self { problem, policy, episodes, design: Design::new(problem, policy, episodes)?, expectations, is_logged: false })
+    }
+
+    /// The same where the episodes that `continues` marks are later blocks of a long one, and so are no starts.
+    pub fn in_blocks(mut self, continues: &[bool]) -> Self {
+        self.design.continues = continues.to_vec();
+        self
+    }
+
+    /// The same for a table that is the [`behaviour`] of the log.
+    pub fn of_behaviour(self) -> Self {
+        Self { is_logged: true, ..self }
+    }
+
+    /// Each episode's influence on the utility.
+    fn influences(&self, weights: &Weights, fit: &Fit) -> Vec<f64> {
+        let mut influences = fit.episode_influences(&self.design, weights);
+        if let (Policy::Tabular(policy), true) = (self.policy, self.is_logged) {
+            let (steps, mut advantages) = (self.episodes.table(), fit.sensitivity.clone());
+            crate::tabular::chain::centre(policy, &mut advantages);
+            let visits = policy.table.state_sums(&tried(&policy.table, self.episodes));
+            for (influence, span) in influences.iter_mut().zip(spans(&self.episodes.lengths)) {
+                let pairs = steps.outcomes[span].iter().map(|&outcome| steps.pair[outcome as usize] as usize);
+                *influence += pairs.map(|pair| advantages[pair] / visits[policy.table.state_of(pair)]).sum::<f64>();
+            }
+        }
+        influences
     }
 
     /// The utility, smoothed only where a regression can make an occupancy negative.
@@ -200,28 +256,30 @@ impl<'a> Study<'a> {
     }
 
     /// The estimate by fitted policy gradient.
-    pub fn estimate(mut self, asked: Asked) -> Result<Estimate> {
+    pub fn estimate(&mut self, asked: Asked) -> Result<Estimate> {
         let episodes = self.design.lengths.len();
         if self.design.basis.is_some() && episodes < 2 {
-            refuse!("with features, error bars need several episodes; cut the log's one into parts, each marked `truncated`");
+            refuse!("with features, error bars need several episodes, or one of at least 100 steps");
         }
         let (weights, fit) = self.sound_fit()?;
         let point = [&[self.problem.goal.value(&fit.occupancy)], &self.gradient(&fit.sensitivity)[..]].concat();
         asked.check_size(point.len() - 1)?;
+        let mut doubts = Doubts { influences: self.influences(&weights, &fit), ..Doubts::default() };
         let (mut all, covariance) = match asked.bootstrap {
             Some(resamples) => self.bootstrap(point, resamples, asked)?,
             None => {
                 let (variances, covariance) = self.jackknife(&weights, &fit, asked)?;
-                let errors = std::iter::once(norm(&fit.episode_influences(&self.design, &weights)))
-                    .chain(variances.iter().map(|v| v.sqrt()));
+                let errors = std::iter::once(norm(&doubts.influences)).chain(variances.iter().map(|v| v.sqrt()));
                 let deviations = if self.design.basis.is_some() { asked.deviations_among(episodes) } else { asked.deviations() };
                 (Interval::normal(point, errors.collect(), deviations), covariance)
             }
         };
         if self.design.basis.is_none() {
-            self.allow_for_rare_outcomes(&weights, &fit, &mut all, asked);
+            doubts.rare = self.allow_for_rare_outcomes(&weights, &fit, &mut all, asked);
         }
-        self.conclude(all, covariance, &weights, &fit)
+        let mut estimate = self.conclude(all, covariance, &weights, &fit)?;
+        estimate.doubts = Doubts { unknown: estimate.doubts.unknown, ..doubts };
+        Ok(estimate)
     }
 
     /// Adds the shift and the coverage to the intervals of the utility and the gradient.
@@ -244,6 +302,7 @@ impl<'a> Study<'a> {
                     (utility.lower.max(low.min(utility.estimate)), utility.upper.min(high.max(utility.estimate)));
             }
         }
+        estimate.withhold_if_unsupported(false);
         Ok(estimate)
     }
 }

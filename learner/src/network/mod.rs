@@ -5,6 +5,7 @@ mod cloning;
 mod deadline;
 mod demonstrated;
 mod exploration;
+pub(crate) mod ladder;
 mod limits;
 mod narrowing;
 pub(crate) mod offline;

@@ -17,61 +17,99 @@ use fitgrad_common::Result;
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::gaussian::Gaussian;
 use fitgrad_common::policy::{Network, Policy};
-use fitgrad_common::random::{Purpose, stream};
+use fitgrad_common::random::{Purpose, Random, stream};
 use fitgrad_numerics::vector::{norm, shifted};
 
 /// The occupancy behind a changing shadow reward is estimated on about this many steps.
 const OCCUPANCY_STEPS: usize = 40_000;
 
+/// A clone of a log's behaviour, and a policy that learns from the log while it stays near that.
+pub(super) struct Apprentice<'a> {
+    problem: &'a Problem,
+    pub clone: Network,
+    policy: Network,
+    replay: Replay,
+    occupancy: Vec<f64>,
+    fitted: Fitted,
+    multipliers: Multipliers,
+    random: Random,
+    /// Those of the last gradient.
+    pub gauges: Gauges,
+}
+
+impl<'a> Apprentice<'a> {
+    pub(super) fn new(problem: &'a Problem, mut episodes: Episodes) -> Result<Self> {
+        let (learning, mut random) = (&problem.settings.learning, stream(problem.settings.seed, Purpose::Update, 0));
+        // Logged actions often lie on their bounds, which a squashed Gaussian cannot fit.
+        let mut first = first_network(problem, &as_vectors(problem).1, Gaussian::Clipped)?;
+        if problem.settings.start.is_none() {
+            let moments = Moments::of(first.spaces.axes.len(), &episodes.vector().observations);
+            first.scaling = moments.scaling(&first.spaces.axes, learning.least_deviation);
+        }
+        let clone = clone_behaviour(&mut episodes, first, learning.log_cloning_passes, learning, &mut random);
+        let mut warm = problem.clone();
+        warm.settings.learning.temperature = learning.offline_temperature;
+        Ok(Self {
+            occupancy: sampled_occupancy(problem, &clone, &episodes),
+            replay: Replay::of(&episodes, &problem.cells),
+            fitted: Fitted::new(&warm, &clone)?,
+            multipliers: Multipliers::default(),
+            // A clone has followed no policy gradient.
+            gauges: Gauges { norm: f64::NAN, variance: f64::NAN, chi_square: f64::NAN },
+            policy: clone.clone(),
+            clone,
+            problem,
+            random,
+        })
+    }
+
+    /// Trains on, within this mean KL `divergence` of the clone, and returns the policy to write.
+    pub(super) fn improve(&mut self, divergence: f64) -> Network {
+        let Self { problem, replay, multipliers, .. } = self;
+        let (goal, learning) = (&problem.goal, &problem.settings.learning);
+        let anchor = Anchor { layers: self.clone.mlp(), policy: self.clone.clone(), divergence };
+        let earned = (learning.updates_per_step * replay.step_count() as f64) as u64;
+        let updates = (earned.min(learning.most_updates) / learning.offline_rounds).max(learning.offline_updates);
+        for round in 0..learning.offline_rounds {
+            let aim = |limit: &Limit| Aim {
+                total: self.occupancy[limit.place],
+                target: limit.value - learning.offline_margin * limit.value.abs(),
+                deviation: 0.0,
+                gains: Gains::Share(1.0),
+            };
+            let aims: Vec<Aim> = goal.limits.iter().map(aim).collect();
+            multipliers.observe(goal, &self.occupancy, f64::INFINITY, &aims, learning);
+            let task = Task {
+                problem,
+                replay,
+                shadow_reward: &multipliers.shadow_reward(goal, learning),
+                updates,
+                progress: round as f64 / learning.offline_rounds as f64,
+                improves: !self.fitted.is_new(),
+                anchor: Some(&anchor),
+                shown: None,
+            };
+            self.gauges = self.fitted.update(task, &mut self.policy, &mut self.random).gauges();
+            if !goal.is_cumulative() {
+                let (current, sample) = (Policy::Network(self.policy.clone()), joined(replay.spread(OCCUPANCY_STEPS)));
+                if let Ok((_, fit)) = Study::new(problem, &current, &sample).and_then(|mut study| study.sound_fit()) {
+                    self.occupancy = fit.occupancy;
+                }
+            }
+        }
+        self.fitted.averaged(&self.policy)
+    }
+}
+
 /// The network that clones the log, and with a `caution` the one that improves on it, with the gauges of its last gradient.
 fn networks(problem: &Problem, episodes: &Episodes, caution: Option<f64>) -> Result<(Network, Network, Gauges)> {
-    let (goal, learning) = (&problem.goal, &problem.settings.learning);
-    let mut random = stream(problem.settings.seed, Purpose::Update, 0);
-    // Logged actions often lie on their bounds, which a squashed Gaussian cannot fit.
-    let mut first = first_network(problem, &as_vectors(problem).1, Gaussian::Clipped)?;
-    if problem.settings.start.is_none() {
-        let moments = Moments::of(first.spaces.axes.len(), &episodes.vector().observations);
-        first.scaling = moments.scaling(&first.spaces.axes, learning.least_deviation);
+    let mut apprentice = Apprentice::new(problem, episodes.clone())?;
+    let (learning, mut policy) = (&problem.settings.learning, apprentice.clone.clone());
+    // It trains as long as for all the rungs of a cumulative reward.
+    for caution in caution.into_iter().flat_map(|caution| (0..learning.offline_rungs).map(move |_| caution)) {
+        policy = apprentice.improve(learning.offline_divergence / (0.2 + caution));
     }
-    let mut episodes = episodes.clone();
-    let clone = clone_behaviour(&mut episodes, first, super::cloning::PASSES, learning, &mut random);
-    // A clone has followed no policy gradient.
-    let mut gauges = Gauges { norm: f64::NAN, variance: f64::NAN, chi_square: f64::NAN };
-    let Some(caution) = caution else { return Ok((clone.clone(), clone, gauges)) };
-
-    let mut occupancy = sampled_occupancy(problem, &clone, &episodes);
-    let replay = Replay::of(&episodes, &problem.cells);
-    drop(episodes);
-    let anchor = Anchor { layers: clone.mlp(), policy: clone.clone(), divergence: learning.offline_divergence / (0.2 + caution) };
-    let earned = (learning.updates_per_step * replay.step_count() as f64) as u64;
-    let updates = (earned.min(learning.most_updates) / learning.offline_rounds).max(learning.offline_updates);
-    let (mut policy, mut fitted, mut multipliers) = (clone.clone(), Fitted::new(problem, &clone)?, Multipliers::default());
-    for round in 0..learning.offline_rounds {
-        let aim = |limit: &Limit| Aim {
-            total: occupancy[limit.place],
-            target: limit.value - learning.offline_margin * limit.value.abs(),
-            deviation: 0.0,
-            gains: Gains::Share(1.0),
-        };
-        let aims: Vec<Aim> = goal.limits.iter().map(aim).collect();
-        multipliers.observe(goal, &occupancy, f64::INFINITY, &aims, learning);
-        let task = Task {
-            problem,
-            replay: &replay,
-            shadow_reward: &multipliers.shadow_reward(goal, learning),
-            updates,
-            progress: round as f64 / learning.offline_rounds as f64,
-            improves: round > 0,
-            anchor: Some(&anchor),
-            shown: None,
-        };
-        gauges = fitted.update(task, &mut policy, &mut random).gauges();
-        if !goal.is_cumulative() {
-            let (current, sample) = (Policy::Network(policy.clone()), joined(replay.spread(OCCUPANCY_STEPS)));
-            occupancy = Study::new(problem, &current, &sample)?.sound_fit().map_or(occupancy, |(_, fit)| fit.occupancy);
-        }
-    }
-    Ok((clone, fitted.averaged(&policy), gauges))
+    Ok((apprentice.clone, policy, apprentice.gauges))
 }
 
 pub(crate) fn learn(problem: &Problem, episodes: &Episodes, caution: Option<f64>) -> Result<(Network, Gauges)> {

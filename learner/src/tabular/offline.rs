@@ -13,12 +13,20 @@ use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::Tabular;
 use fitgrad_common::random::{Purpose, stream};
 use fitgrad_common::spaces::Table;
-use fitgrad_numerics::vector::{dot, shifted};
+use fitgrad_numerics::vector::{dot, scaled, shifted};
 use std::sync::Arc;
 
-fn fit(problem: &Problem, episodes: &Episodes) -> (Counts, Process) {
-    let mut counts = Counts::new(problem.cells.layout.table.clone(), problem.spec.signals.len());
-    counts.add(episodes);
+/// The model of `episodes`. Where they are blocks of a few long ones, it starts as the first blocks, `starts`, do.
+fn fit(problem: &Problem, episodes: &Episodes, starts: Option<&Episodes>) -> (Counts, Process) {
+    let count = |episodes: &Episodes| {
+        let mut counts = Counts::new(problem.cells.layout.table.clone(), problem.spec.signals.len());
+        counts.add(episodes);
+        counts
+    };
+    let mut counts = count(episodes);
+    if let Some(first) = starts.map(count) {
+        counts.starts = scaled(counts.episodes() / first.episodes(), &first.starts);
+    }
     let process = counts.fit(&problem.spec, problem.objective, &problem.goal);
     (counts, process)
 }
@@ -70,8 +78,13 @@ fn cautious<'a>(problem: &Problem, evidence: Evidence<'a>, caution: f64) -> Chai
 
 /// The cautious policy, or without a `caution` the logged behaviour, for the states that the log acts in.
 /// Also gives the gauges of its gradient.
-pub(crate) fn learn(problem: &Problem, episodes: &Episodes, caution: Option<f64>) -> (Tabular, Diagnostics) {
-    let (counts, process) = fit(problem, episodes);
+pub(crate) fn learn(
+    problem: &Problem,
+    episodes: &Episodes,
+    starts: Option<&Episodes>,
+    caution: Option<f64>,
+) -> (Tabular, Diagnostics) {
+    let (counts, process) = fit(problem, episodes, starts);
     let evidence = Evidence { counts: &counts, process: &process };
     let logged = || Chain::new(&process, counts.behaviour(problem.layers()));
     let chain = caution.map_or_else(logged, |caution| cautious(problem, evidence, caution));
@@ -100,10 +113,10 @@ pub(crate) fn learn(problem: &Problem, episodes: &Episodes, caution: Option<f64>
 }
 
 /// Evaluates the training half's policy and the logged behaviour on the test half's model.
-pub(crate) fn trial(problem: &Problem, training: &Episodes, test: &Episodes, caution: f64) -> Trial {
+pub(crate) fn trial(problem: &Problem, [training, test]: [&Episodes; 2], starts: Option<&Episodes>, caution: f64) -> Trial {
     /// A few steps can close a loop that the true model does not have, and this share of the behaviour opens it.
     const ESCAPE: f64 = 0.03;
-    let ((counts, process), (test_counts, test_process)) = (fit(problem, training), fit(problem, test));
+    let ((counts, process), (test_counts, test_process)) = (fit(problem, training, starts), fit(problem, test, starts));
     let learned = cautious(problem, Evidence { counts: &counts, process: &process }, caution);
     let evidence = Evidence { counts: &test_counts, process: &test_process };
     let logged = Chain::new(&test_process, test_counts.behaviour(problem.layers()));
