@@ -1,10 +1,11 @@
-"""How time and memory grow with the job."""
+"""How time and memory grow with the job, and what logs can tell."""
 
+import os
 import shutil
 from collections.abc import Iterator
 from statistics import median
 
-from harness import WORK, Measured, figure, fitgrad, icu_sepsis, kernel, random_model, table, train
+from harness import ROOT, WORK, Measured, figure, fitgrad, icu_sepsis, kernel, measure, packaged, random_model, table, train
 
 
 def growth() -> None:
@@ -51,3 +52,14 @@ def logs() -> None:
         print(
             f"100,000 clinicians' episodes: {before:.4f} → {after:.4f} in {run.wall:.1f} s, with a reported gain of {run.result['improvement']['estimate']:.3f}."
         )
+
+
+def decisions() -> None:
+    """`LOGS` is the number of logs for each row, and `TASKS` chooses among the simulators."""
+    chosen = [os.environ.get("LOGS", 30), *os.environ.get("TASKS", "").split()]
+    for section, header in [
+        ("intervals", ["Log", "Discount", "Truth", "Held", "No estimate", "Median width", "Monte Carlo's"]),
+        ("gains", ["Log", "Behaviour", "Uniform", "Median gain", "Least gain", "Lower end held", "Lost under 3%"]),
+    ]:
+        rows = measure([packaged(), ROOT / "benches/peers/logged.py", section, *chosen]).result
+        table(header, ([figure(cell) if isinstance(cell, float) else cell for cell in row] for row in rows))

@@ -26,7 +26,7 @@ PACKAGES = {
     "jax": ("rejax==0.1.3", "gymnax==0.0.9"),
     "torch": ("stable-baselines3", "d3rlpy"),
     "numpy": ("numpy", "gymnasium", "icu-sepsis"),
-    "fitgrad": ("gymnasium[box2d,mujoco]", "minatar", "minigrid", "mo-gymnasium"),
+    "fitgrad": ("gymnasium[box2d,mujoco]", "minatar", "minigrid", "mo-gymnasium", "pandas"),
     "rltools": ("rltools==2.2.1", "gymnasium[mujoco]"),
 }
 MODEL_HEADER = ["state", "action", "next_state", "probability", "terminated", "reward"]

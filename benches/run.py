@@ -13,7 +13,7 @@ import speed
 from harness import ROOT, WORK
 
 PARTS = [speed.peers, speed.q_learning, samples.tables, samples.utilities, samples.bound, control.control, control.cost]
-PARTS += [environments.spaces, environments.acting, shadow.goals, shadow.goal_costs]
+PARTS += [environments.spaces, environments.acting, shadow.goals, shadow.goal_costs, growth.decisions]
 SECTIONS = {part.__name__: part for part in [*PARTS, growth.growth, growth.logs, hosted.gymnasium, hosted.actors, hosted.churn]}
 
 if __name__ == "__main__":
