@@ -126,6 +126,7 @@ def test_every_format_gives_the_same_result(kind):
         ("log.csv.xz", offers().to_csv, "xz"),
         ("log.csv", offers().to_parquet, r"\.parquet"),
         ("log.csv.gz", lambda name: Path(name).write_bytes(gzip.compress(offers().to_csv().encode())[:-20]), "cannot read"),
+        ("log.xlsx", offers().assign(reward=["1.250", "1.250,5"] * 90).to_excel, "another decimal mark"),
         ("log.tsv", lambda name: offers().assign(state=1, reward="1,250").to_csv(name, sep="\t"), "thousands separator"),
     ],
 )
@@ -251,3 +252,30 @@ def test_a_policy_knows_its_own_log_in_any_form():
     assert b"trained on episodes of" in subprocess.run(line.split(), capture_output=True).stderr
     run = fitgrad.train(data=offers())
     assert fitgrad.estimate(offers(seed=1), run.policy).utility.estimate > 2000
+
+
+QUICK = {"offline_rungs": 1, "offline_updates": 10, "least_log_updates": 100, "log_passes": 5}
+
+
+@pytest.mark.parametrize("state", ["Region", "income"])
+def test_an_action_of_several_columns_comes_back_by_name(state):
+    log = customers(300, 0)[0].assign(size=lambda log: np.arange(300) % 3 + 1)
+    is_table = state == "Region"
+    run = fitgrad.train(data=log, column={"state": state, "action": ["offer", "size"]}, learning=None if is_table else QUICK)
+    actions = run.policy.predict(log[5:])[0]
+    assert (
+        list(actions.index) == list(log.index[5:])
+        and set(actions.offer) <= {"coupon", "none"}
+        and set(actions["size"]) <= {1, 2, 3}
+    )
+    assert set(run.policy.predict(log.iloc[0])[0]) == {"offer", "size"} and (run.out / "policy.csv").exists() == is_table
+
+
+def test_a_dose_is_a_whole_number_and_a_function_can_give_one():
+    draw = np.random.default_rng(0)
+    log = pd.DataFrame({"weight": draw.uniform(40, 120, 1500), "action": draw.integers(201, size=1500), "terminated": True})
+    log["reward"] = -(((log.action - log.weight) / 100) ** 2)
+    found = fitgrad.estimate(log, lambda states: states.weight.round() + 30, column={"state": "weight"}).utility
+    assert found.lower < -0.09 < found.upper < found.lower + 0.02
+    doses = fitgrad.train(data=log, column={"state": "weight"}, learning=QUICK).policy.predict(log)[0]
+    assert doses.shape == (1500,) and doses.dtype == np.int64 and 0 <= doses.min() <= doses.max() <= 200

@@ -61,7 +61,7 @@ impl std::fmt::Display for Unread {
             Self::Unclear => {
                 "could have a decimal comma or a thousands separator; leave out thousands separators, or use a point"
             }
-            Self::OtherMark => "has another decimal mark than the numbers around it; use one mark",
+            Self::OtherMark => "has another decimal mark than the numbers around it; use one mark, and no thousands separators",
         })
     }
 }

@@ -58,7 +58,7 @@ pub(super) fn require_text(head: &[u8]) -> Result<()> {
         refuse!("the file is not text; if it is a plain .{ending} file, give its name that ending");
     }
     let is_binary = head.iter().take(1000).any(|&byte| byte == 0);
-    match UNREAD.iter().find(|(start, _)| head.starts_with(start)).map(|(_, name)| *name).or(is_binary.then_some("not text")) {
+    match UNREAD.iter().find(|(start, _)| head.starts_with(start)).map(|(_, name)| *name).or(is_binary.then_some("binary data")) {
         Some(name) => refuse!("the file is {name}, which is not read; save it as CSV, Parquet or .xlsx"),
         None => Ok(()),
     }

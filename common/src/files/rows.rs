@@ -6,7 +6,7 @@ use crate::error::{Context, listed};
 use crate::spaces::is_usable;
 use crate::{Error, Result, refuse};
 use foldhash::HashMap;
-use std::{borrow::Cow, fmt::Display, path::Path};
+use std::{borrow::Cow, cell, fmt::Display, path::Path};
 
 /// A header is among this many first lines.
 pub(super) const HEADER_WITHIN: usize = 50;
@@ -81,6 +81,8 @@ pub struct Sheet {
     /// The columns that have each [`key`].
     keys: HashMap<String, Vec<usize>>,
     source: Box<dyn Source>,
+    /// The decimal mark that each column's numbers have been read with.
+    marks: Vec<cell::Cell<Option<Mark>>>,
 }
 
 impl Sheet {
@@ -99,7 +101,7 @@ impl Sheet {
     fn new(name: String, source: Box<dyn Source>) -> Self {
         let (header, mut keys) = (source.header(), HashMap::<_, Vec<_>>::default());
         header.iter().enumerate().for_each(|(column, name)| keys.entry(key(name)).or_default().push(column));
-        Self { name, header, keys, source }
+        Self { name, marks: vec![cell::Cell::new(None); header.len()], header, keys, source }
     }
 
     /// What messages call the table.
@@ -205,7 +207,7 @@ impl Sheet {
         Ok(match self.source.cell(column) {
             Cell::Number(value) => Some(value),
             Cell::Long(value) => Some(value as f64),
-            Cell::Text(text) => match self.source.marks(column).value(text) {
+            Cell::Text(text) => match self.parse(column, text) {
                 Err(Unread::Word) => None,
                 found => Some(found.map_err(|problem| self.fault(column, format_args!("`{text}` {problem}")))?),
             },
@@ -213,6 +215,21 @@ impl Sheet {
             Cell::Flag(_) => None,
             Cell::Unreadable(problem) => return Err(self.fault(column, problem)),
         })
+    }
+
+    /// Where no mark was shown beforehand, `1.234` is taken for a fraction, which a `1,5` in its column would put in doubt.
+    #[inline]
+    fn parse(&self, column: usize, text: &str) -> Result<f64, Unread> {
+        let marks = self.source.marks(column);
+        let value = marks.value(text)?;
+        if let (Marks::Open(usual), true) = (marks, text.contains(['.', ','])) {
+            let is_plain = !text.contains(',') && text.find('.') == text.rfind('.');
+            let mark = if is_plain { Some(Mark::Point) } else { Mark::shown_by(text).or(usual) };
+            if self.marks[column].replace(mark).is_some_and(|earlier| Some(earlier) != mark) {
+                return Err(Unread::OtherMark);
+            }
+        }
+        Ok(value)
     }
 
     /// The same, for a number that can be learned from.
