@@ -47,7 +47,7 @@ def returns_table(tasks: Sequence[Task], seeds: int) -> None:
     def run(job: tuple[str, int, int]) -> Measured:
         env, steps, seed = job
         # With no discount, an episode that has no time limit is still played to its end.
-        episodes = 20 if steps > 100_000 else 100
+        episodes = 100 if steps <= 100_000 else 20 if seeds > 1 else 30
         return train(f"--env {env} --steps {steps} --seed {seed}", f"--env {env} --episodes {episodes} --discount 1", ONE_THREAD)
 
     def rows(runs: Iterator[Measured]) -> Iterator[list[str]]:
