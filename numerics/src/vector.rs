@@ -53,6 +53,12 @@ pub fn mean_and_error(values: &[f64]) -> (f64, f64) {
     (mean, (squares / (n - 1.0).max(1.0) / n).sqrt())
 }
 
+/// The mean and the sample standard deviation, which is zero for one value.
+pub fn mean_and_deviation(values: &[f64]) -> (f64, f64) {
+    let (mean, error) = mean_and_error(values);
+    (mean, error * (values.len() as f64).sqrt())
+}
+
 /// The value below which `share` of `values` lies, by linear interpolation.
 pub fn quantile(values: &[f64], share: f64) -> f64 {
     let mut values = values.to_vec();

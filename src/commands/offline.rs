@@ -37,11 +37,16 @@ pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Res
         Shape::Table => Spaces::Table(log.table(&[])),
         _ => log.understand(shape.is_network())?,
     };
-    log.understanding().into_iter().for_each(|line| tracing::info!("{line}"));
-    let (fingerprint, count) = (Fingerprint::new(&spaces, &log.episodes(&spaces)?), log.episode_count());
+    let columns = log.understanding();
+    columns.iter().for_each(|line| tracing::info!("{line}"));
+    let mut episodes = log.episodes(&spaces)?;
+    let (fingerprint, count) = (Fingerprint::new(&spaces, &episodes), log.episode_count());
     let continues = log.cut_into_blocks(&spaces);
-    let (spec, episodes, settings) = (log.spec(spaces.clone()), log.episodes(&spaces)?, options.settings(shape, &spaces)?);
-    let (columns, schema) = (log.understanding(), log.schema.take());
+    if !continues.is_empty() {
+        drop(episodes);
+        episodes = log.episodes(&spaces)?;
+    }
+    let (spec, settings, schema) = (log.spec(spaces.clone()), options.settings(shape, &spaces)?, log.schema.take());
     drop(log);
     let problem = options.goal.problem(spec, settings, (Origin::Log, &options.log), &context)?;
     if !options.resume {

@@ -23,7 +23,7 @@ use fitgrad_common::policy::Network;
 use fitgrad_common::random::{Purpose, stream};
 use fitgrad_common::spaces::Spaces;
 use fitgrad_common::{Result, refuse};
-use fitgrad_numerics::vector::{add_scaled, dot, mean_and_error, norm, scaled, shifted};
+use fitgrad_numerics::vector::{add_scaled, dot, mean_and_deviation, norm, scaled, shifted};
 use networks::{Critic, Setting};
 use rayon::prelude::*;
 use steps::{Draws, Steps};
@@ -189,7 +189,7 @@ impl<'a> CrossFit<'a> {
                 resample(doubts.influences.len(), &mut stream(self.problem.settings.seed, Purpose::Resample, i as u64))
             };
             let sums: Vec<f64> = (0..resamples).map(|i| dot(&times(i), &doubts.influences)).collect();
-            let factor = mean_and_error(&sums).1 * (resamples as f64).sqrt() / norm(&doubts.influences).max(1e-300);
+            let factor = mean_and_deviation(&sums).1 / norm(&doubts.influences).max(1e-300);
             utility = Doubts { influences: scaled(factor, &doubts.influences), ..doubts.clone() }.interval(value_within, asked);
         }
         let is_blank = !(utility.lower > low || utility.upper < high || low == high);

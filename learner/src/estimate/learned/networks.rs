@@ -9,7 +9,7 @@ use crate::optimizer::soap::{Pace, Soap};
 use fitgrad_common::policy::network::first_parameters;
 use fitgrad_common::random::Random;
 use fitgrad_numerics::layers::{Activation, Gradient, Mlp, Shape, Tape};
-use fitgrad_numerics::vector::mean_and_error;
+use fitgrad_numerics::vector::mean_and_deviation;
 use rand::RngExt;
 
 /// An observation and an action.
@@ -124,8 +124,7 @@ impl Critic {
             later = (step.episode, step.reward + step.carry * if later.0 == step.episode { later.1 } else { offset });
             returns.push(later.1);
         }
-        let deviation = mean_and_error(&returns).1 * (returns.len() as f64).sqrt();
-        let scale = deviation.max(1e-6 * (high - low)).max(1e-100);
+        let scale = mean_and_deviation(&returns).1.max(1e-6 * (high - low)).max(1e-100);
 
         let (mut trainee, mut tape) = (Trainee::new(setting, random), Tape::default());
         for progress in minibatches(fold, learning.log_passes, learning) {

@@ -11,7 +11,7 @@ use fitgrad_common::policy::network::Pass;
 use fitgrad_common::policy::scaling::{INPUT_LIMIT, Scaling};
 use fitgrad_common::random::{Random, choose};
 use fitgrad_common::spaces::{Actions, VectorSpaces};
-use fitgrad_numerics::vector::mean_and_error;
+use fitgrad_numerics::vector::mean_and_deviation;
 
 /// A choice's options are all taken at their probabilities if at most this many have any.
 const MOST_LISTED: usize = 6;
@@ -91,8 +91,7 @@ impl<'a> Steps<'a> {
         let dial = |(j, (low, high)): (usize, (f32, f32))| {
             let column: Vec<f64> =
                 logged.actions.iter().skip(choices + j).step_by(width).map(|x| x.clamp(low, high).into()).collect();
-            let (mean, error) = mean_and_error(&column);
-            let deviation = error * (column.len() as f64).sqrt();
+            let (mean, deviation) = mean_and_deviation(&column);
             Dial { low, high, mean: mean as f32, scale: if deviation > 0.0 { deviation.recip() as f32 } else { 1.0 } }
         };
         Self {
