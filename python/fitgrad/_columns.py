@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._nesting import leaves
-
 Column = tuple[str, Any]
 
 
@@ -54,10 +52,8 @@ def _expand(name: str, column: Any) -> Iterator[Column]:
 
 
 def minari_folder(data: Any) -> tuple[Path, list[int]] | None:
-    """Where a Minari dataset is, and which episodes it has, unless it holds pictures, which only Minari decodes."""
+    """Where a Minari dataset is, and which episodes it has."""
     if not hasattr(data, "iterate_episodes") or not hasattr(data, "storage") or not len(data):
-        return None
-    if any(part.dtype == np.uint8 and part.ndim > 2 for part in leaves(data[0].observations)):
         return None
     return Path(data.storage.data_path), [int(index) for index in data.episode_indices]
 

@@ -89,3 +89,26 @@ def test_rllibs_columns_are_read_and_its_pickles_are_refused():
         theirs.assign(obs=theirs.obs.map(pack), new_obs=theirs.new_obs.map(pack)).to_parquet("pickled.parquet")
         with pytest.raises(ValueError, match="output_compress_columns"):
             fitgrad.estimate("pickled.parquet", policy)
+
+
+@pytest.mark.parametrize("storage", ["hdf5", "arrow", "parquet"])
+@pytest.mark.parametrize(("shape", "noise"), [((32, 40), 0), ((32, 32, 3), 30)])
+def test_minaris_jpeg_images_are_read_as_minari_decodes_them(shape, noise, storage, scratch, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(scratch))
+    draw, pictures = np.random.default_rng(0), gymnasium.spaces.Box(0, 255, shape, np.uint8)
+    ends = {"terminations": [False, True], "truncations": [False, False]}
+    frames = [(100 + noise * draw.random((3, *shape))).astype(np.uint8) for _ in range(4)]
+    episodes = [minari.data_collector.EpisodeBuffer(observations=list(own), actions=[0, 1], rewards=[1, 1], **ends) for own in frames]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        spaces = {"observation_space": pictures, "action_space": gymnasium.spaces.Discrete(2)}
+        dataset = minari.create_dataset_from_buffers("pictures-v0", episodes, data_format=storage, **spaces)
+
+    def rule(states):
+        raise LookupError(states.to_numpy())
+
+    with pytest.raises(LookupError) as shown:
+        fitgrad.estimate(scratch / "pictures-v0", rule)
+    expected = np.concatenate([episode.observations.reshape(3, -1) for episode in dataset.iterate_episodes()])
+    # Decoders round, and interpolate colour, a little differently.
+    np.testing.assert_allclose(shown.value.args[0], expected, atol=4)

@@ -9,6 +9,7 @@ pub(crate) mod hdf5;
 mod json;
 mod numerals;
 mod open;
+pub(crate) mod pictures;
 pub mod rows;
 mod workbook;
 

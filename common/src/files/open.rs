@@ -42,8 +42,8 @@ pub(super) fn source(path: &Path, expected: &[&str]) -> Result<Box<dyn Source>> 
     match extension(&if is_zipped { path.with_extension("") } else { path.to_owned() }).as_str() {
         "jsonl" | "ndjson" => json::open(&text, true),
         "json" => json::open(&text, false),
-        "parquet" | "pq" if !is_zipped => frame::rows(frame::parquet(file()?)?),
-        "feather" | "arrow" | "ipc" if !is_zipped => frame::rows(frame::arrow(file()?)?),
+        "parquet" | "pq" if !is_zipped => frame::rows(frame::parquet(file()?, frame::Binary::Unreadable)?),
+        "feather" | "arrow" | "ipc" if !is_zipped => frame::rows(frame::arrow(file()?, frame::Binary::Unreadable)?),
         "xlsx" | "xlsm" if !is_zipped => workbook::open(file()?, expected),
         "hdf5" | "h5" if !is_zipped => frame::rows(hdf5::frames(path)?),
         _ => Delimited::open(text()?, expected),

@@ -7,6 +7,7 @@ use crate::spaces::is_usable;
 use crate::{Error, Result, refuse};
 use foldhash::HashMap;
 use std::{borrow::Cow, cell, fmt::Display, path::Path};
+use unicode_normalization::UnicodeNormalization;
 
 /// A header is among this many first lines.
 pub(super) const HEADER_WITHIN: usize = 50;
@@ -345,12 +346,14 @@ impl Labels {
     }
 }
 
-/// Warns of two labels that differ only in letter case, which is more often a slip than a design.
+/// Warns of two labels that differ only in letter case or in how an accent is encoded, which is more often a slip than a design.
 pub fn warn_of_twins(source: &str, labels: &[String]) {
     let mut seen = HashMap::default();
     for label in labels.iter().filter(|label| label.chars().any(char::is_alphabetic)) {
-        if let Some(twin) = seen.insert(label.to_lowercase(), label) {
-            return tracing::warn!("{source}: `{twin}` and `{label}` differ only in letter case, and count as two labels");
+        if let Some(twin) = seen.insert(label.to_lowercase().nfc().collect::<String>(), label) {
+            return tracing::warn!(
+                "{source}: `{twin}` and `{label}` differ only in letter case or encoding, and count as two labels"
+            );
         }
     }
 }

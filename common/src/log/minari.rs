@@ -3,11 +3,11 @@
 use super::Reading;
 use crate::actions::{Form, Slot};
 use crate::error::Context;
-use crate::files::frame::{self, Column, Frame};
-use crate::files::hdf5;
+use crate::files::frame::{self, Binary, Column, Frame};
+use crate::files::{hdf5, pictures};
 use crate::spaces::{Axis, MOST_ACTIONS, MOST_INPUTS, VectorSpaces};
 use crate::{Result, refuse};
-use hdf5_pure::Group;
+use hdf5_reader::{Hdf5File, group::Group};
 use serde_json::Value;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -42,14 +42,9 @@ fn read_dataset(folder: &Path, reading: Reading) -> Result<(Frame, VectorSpaces)
         refuse!("an action has a choice of more than {MOST_ACTIONS}");
     }
     let spaces = VectorSpaces::of_form(space("observation_space")?, Vec::new(), Form { slots, nesting: String::new() });
-    if metadata["jpeg_encoding"] != false && has_pictures(&described("observation_space")?) {
-        refuse!("its observations are JPEG images, which are not read; write the dataset with `jpeg_encoding=False`");
-    }
     let storage = metadata["data_format"].as_str().unwrap_or("hdf5");
-    let hdf5 = (storage == "hdf5")
-        .then(|| hdf5_pure::File::open(folder.join("main_data.hdf5")))
-        .transpose()
-        .or_refuse("main_data.hdf5")?;
+    let hdf5 =
+        (storage == "hdf5").then(|| Hdf5File::open(folder.join("main_data.hdf5"))).transpose().or_refuse("main_data.hdf5")?;
     let mut fields = ["observations", "actions", "rewards", "terminations", "truncations"].map(String::from).to_vec();
     let signals: Vec<&String> = reading.signals.iter().filter(|signal| !reading.optional.contains(signal)).collect();
     fields.extend(signals.iter().map(|signal| format!("infos/{signal}")));
@@ -102,18 +97,6 @@ fn numbers(value: &Value) -> Vec<f64> {
     value.as_array().map_or_else(|| value.as_f64().into_iter().collect(), |items| items.iter().flat_map(numbers).collect())
 }
 
-/// Whether `space` has a part that Minari stores as JPEG.
-fn has_pictures(space: &Value) -> bool {
-    let is_picture = matches!(numbers(&space["shape"])[..], [height, width] | [height, width, 3.0] if height.min(width) >= 32.0)
-        && space["dtype"] == "uint8";
-    let is_full = || numbers(&space["low"]).iter().all(|&x| x == 0.0) && numbers(&space["high"]).iter().all(|&x| x == 255.0);
-    match &space["subspaces"] {
-        Value::Array(parts) => parts.iter().any(has_pictures),
-        Value::Object(parts) => parts.values().any(has_pictures),
-        _ => is_picture && is_full(),
-    }
-}
-
 fn axes(space: &Value) -> Result<Vec<Axis>> {
     let whole = |counts: &str| {
         let starts = numbers(&space["start"]).into_iter().chain(std::iter::repeat(0.0));
@@ -135,21 +118,29 @@ fn axes(space: &Value) -> Result<Vec<Axis>> {
     }
 }
 
-fn hdf5_field(parent: &Group, name: &str) -> Result<Field, hdf5_pure::Error> {
-    if let Ok(group) = parent.group(name) {
-        let mut parts = [group.datasets()?, group.groups()?].concat();
-        parts.sort_by_cached_key(|part| (part.strip_prefix("_index_").and_then(|i| i.parse::<usize>().ok()), part.clone()));
-        return Ok(parts.iter().map(|part| hdf5_field(&group, part)).collect::<Result<Vec<_>, _>>()?.concat());
+fn hdf5_field(episode: &Group, name: &str) -> Result<Field> {
+    const UNREADABLE: &str = "it cannot be read";
+    if let Some((outer, inner)) = name.split_once('/') {
+        return hdf5_field(&episode.group(outer).or_refuse(UNREADABLE)?, inner);
     }
-    let dataset = parent.dataset(name)?;
-    hdf5::columns(&dataset, 0, dataset.shape()?.first().copied().unwrap_or(0))
+    if let Ok(group) = episode.group(name) {
+        let mut parts = <[Vec<String>; 2]>::from(group.member_names().or_refuse(UNREADABLE)?).concat();
+        parts.sort_by_cached_key(|part| (part.strip_prefix("_index_").and_then(|i| i.parse::<usize>().ok()), part.clone()));
+        return Ok(parts.iter().map(|part| hdf5_field(&group, part)).collect::<Result<Vec<_>>>()?.concat());
+    }
+    let dataset = episode.dataset(name).or_refuse(UNREADABLE)?;
+    let strings = hdf5::byte_strings(&dataset).or_refuse(UNREADABLE)?;
+    if !strings.is_empty() && strings.iter().all(|bytes| pictures::is_jpeg(bytes)) {
+        return pictures::columns(strings.iter().map(Vec::as_slice));
+    }
+    hdf5::columns(&dataset, 0, dataset.shape().first().copied().unwrap_or(0)).or_refuse(UNREADABLE)
 }
 
 fn columnar_episode(folder: &Path, storage: &str, fields: &[String]) -> Result<Vec<Field>> {
     let path = folder.join(format!("part-0.{storage}"));
     let file = File::open(&path).or_refuse(path.display())?;
     let mut values = vec![Field::new(); fields.len()];
-    for frame in if storage == "parquet" { frame::parquet(file)? } else { frame::arrow(file)? } {
+    for frame in if storage == "parquet" { frame::parquet(file, Binary::Jpeg)? } else { frame::arrow(file, Binary::Jpeg)? } {
         let frame = frame?;
         for (field, values) in fields.iter().zip(&mut values) {
             let is_part = |name: &str| {
