@@ -9,7 +9,7 @@ use crate::estimate::{Asked, Interval};
 use crate::network::ladder::Climbed;
 use crate::problem::Problem;
 use crate::progress::Diagnostics;
-use crate::utility::Utility;
+use crate::utility::{Limit, Utility};
 use crate::{network, tabular};
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::Policy;
@@ -54,6 +54,16 @@ pub struct Improvement {
     pub breach: Option<String>,
 }
 
+/// Why the least `total` that a log supports will not do, if it breaks `limit`.
+fn breach(limit: &Limit, total: f64) -> Option<String> {
+    let Limit { name, value, .. } = limit;
+    (total > value + 1e-9).then(|| {
+        format!(
+            "the log supports no policy that meets the limit {name}={value}: the least `{name}` that it supports is {total:.6}"
+        )
+    })
+}
+
 /// Learns from `episodes`. `caution` is the number of standard errors by which each value, and the gain, is marked down; at zero the
 /// policy is the fitted model's optimum. `check` is called between stages, and can end the work.
 /// The episodes that `continues` marks are later blocks of a long one.
@@ -75,12 +85,13 @@ pub fn improve(
     } else if matches!(problem.spec.spaces, Spaces::Table(_)) {
         refuse!("the log's states are labels, so its policy is a table; leave out --policy");
     }
-    if problem.goal.is_cumulative() && CrossFit::suits(problem) {
-        let Climbed { policy, gauges, has_moved, behaviour, utility, gain } =
+    if CrossFit::suits(problem) {
+        let Climbed { policy, gauges, has_moved, behaviour, utility, gain, limited } =
             network::ladder::climb(problem, episodes, continues, caution, Asked { check, ..Asked::default() })?;
         let diagnostics = Diagnostics { utility: utility.estimate, std_error: utility.std_error, ..gauges.into() };
+        let breach = problem.goal.limits.iter().zip(limited).find_map(|(limit, total)| breach(limit, total));
         let (policy, occupancy) = (Policy::Network(policy), Vec::new());
-        return Ok(Improvement { policy, diagnostics, moved: has_moved, behaviour, utility, gain, occupancy, breach: None });
+        return Ok(Improvement { policy, diagnostics, moved: has_moved, behaviour, utility, gain, occupancy, breach });
     }
     let starts = (problem.is_tabular() && continues.contains(&true)).then(|| episodes.select(|episode| !continues[episode]));
     let (mut trials, goal) = (Vec::new(), &problem.goal);
@@ -117,13 +128,7 @@ pub fn improve(
     };
     let behaviour_value = goal.value(&behaviour);
     let occupancy = if moved { candidate } else { behaviour };
-    let breach = breaks(&occupancy).map(|limit| {
-        let total = occupancy[limit.place];
-        format!(
-            "the log supports no policy that meets the limit {}={}: the least `{0}` that it supports is {total:.6}",
-            limit.name, limit.value
-        )
-    });
+    let breach = goal.limits.iter().find_map(|limit| breach(limit, occupancy[limit.place]));
     let utility = (goal.value(&occupancy), joint(|trial| trial.utility_error));
     problem.goal.check()?;
     let diagnostics = Diagnostics { utility: utility.0, std_error: utility.1, ..gauges };

@@ -141,7 +141,7 @@ fn learned_features_give_the_value_and_the_gradient_of_a_regulator() {
         let chosen = Chosen::Actions((0..all.len()).map(|row| (gain * all.at(row)) as f32).collect());
         let fit = CrossFit::new(&problem, &episodes, &[]).unwrap();
         let [own, rule, logged] = [Target::Network(&network), Target::Chosen(&chosen), Target::Logged]
-            .map(|one| fit.estimate(one, Asked::default()).unwrap());
+            .map(|one| fit.estimate(one, None, 0, Asked::default()).unwrap().0);
         let of = |i: usize| Interval { lower: own.gradient.lower[i], upper: own.gradient.upper[i], ..Interval::default() };
         for (found, truth) in [
             (own.utility.clone(), exact(gain, deviation)),
@@ -167,7 +167,8 @@ fn learned_features_give_the_value_and_the_gradient_of_a_regulator() {
 fn actions_far_from_the_logged_ones_get_no_estimate() {
     let (problem, episodes) = regulator(0);
     let chosen = Chosen::Actions(vec![8.0; episodes.vector().observations.len()]);
-    let found = CrossFit::new(&problem, &episodes, &[]).unwrap().estimate(Target::Chosen(&chosen), Asked::default()).unwrap();
+    let found =
+        CrossFit::new(&problem, &episodes, &[]).unwrap().of_folds([Target::Chosen(&chosen); 2], Asked::default()).unwrap();
     assert!(found.utility.estimate.is_nan() && found.utility.lower < -90.0 && found.uncovered > 0.9, "{:?}", found.utility);
 }
 
@@ -190,4 +191,55 @@ fn a_policy_from_a_log_runs_where_more_is_offered() {
     scratch.write("swing.csv", log("state_0,state_1,state_2", "1,0", ["0.5#", "-0.5#"]));
     scratch.run(&format!("train --data swing.csv --out swing {quick} --column numbers=action"));
     assert!(at(&scratch.run("evaluate --env Pendulum-v1 --policy swing --episodes 2"), "/mean_return") < 0.0);
+}
+
+/// One-step decisions. An offer costs 1, and pays 3 in the north to those over 60, who are a fifth of everyone there.
+fn offers(scratch: &Scratch) {
+    let mut random = stream(0, Purpose::Episode, 0);
+    let row = |i: usize| {
+        let (region, age, is_offered) = (["north", "south"][i / 2 % 2], 20.0 + (i * 37 % 500) as f64 / 10.0, i % 8 < 4);
+        let sales = 3.0 * f64::from(is_offered && region == "north" && age >= 60.0) + 0.3 * normal(&mut random);
+        let (action, cost) = if is_offered { ("offer", 1.0) } else { ("wait", 0.0) };
+        format!("{i},{region},{age},{action},{},{cost},{},1\n", sales - cost, 1.0 - cost)
+    };
+    scratch.write(
+        "offers.csv",
+        format!("episode,region,age,action,reward,cost,calm,terminated\n{}", (0..4000).map(row).collect::<String>()),
+    );
+}
+
+const OFFERS: &str = "--data offers.csv --column state=region,age";
+
+#[test]
+fn advice_on_measurements_names_the_columns_and_holds_the_true_gains() {
+    let scratch = Scratch::new();
+    offers(&scratch);
+    let found = scratch.run(&format!("estimate {OFFERS}"));
+    let advice = found["advice"].as_array().unwrap();
+    // Half of the decisions are offers, so a whole share more of either action gains half of their difference.
+    let truth = |state: &str, action: &str| {
+        let (share, offer) = match state {
+            "region north" => (0.5, -0.4),
+            "region south" => (0.5, -1.0),
+            "age 60.0 to 69.9" => (0.2, 0.5),
+            _ => (0.2, -1.0),
+        };
+        share * if action == "offer" { offer / 2.0 } else { -offer / 2.0 }
+    };
+    assert_eq!((&advice[0]["state"], &advice[0]["action"]), (&"region south".into(), &"wait".into()));
+    assert!(advice.iter().any(|row| row["action"] == "offer" && row["state"].as_str().unwrap().starts_with("age 60")), "{found}");
+    for row in advice {
+        assert_eq!(holds(row, "gain", truth(row["state"].as_str().unwrap(), row["action"].as_str().unwrap())), 1, "{row}");
+    }
+}
+
+#[test]
+fn a_barrier_and_a_limit_on_measurements_are_judged_on_learned_features() {
+    let scratch = Scratch::new();
+    offers(&scratch);
+    let found = scratch.run(&format!("estimate {OFFERS} --utility barrier --barrier cost=2"));
+    assert!(holds(&found, "utility", 1.5f64.ln()) == 1 && at(&found, "/utility/lower") > 0.35, "{found}");
+    // Left alone, a tenth would get the offer. Under this limit at least 30% must, and that earns at most 0.
+    let trained = scratch.run(&format!("train {OFFERS} --limit calm=0.7 --out run"));
+    assert!(at(&trained, "/improvement/lower") > 0.05 && at(&trained, "/utility/lower") < 0.0, "{trained}");
 }

@@ -12,7 +12,7 @@ const LEAST_PROBABILITY: f64 = 1e-3;
 /// A decision that seems to be better than the policy's.
 #[derive(Clone, Debug, Serialize)]
 pub struct Advice {
-    /// The state, and the step if the policy depends on that.
+    /// The state, and the step if the policy depends on that; or a region of states.
     pub state: String,
     /// The action to take more often.
     pub action: String,
@@ -20,8 +20,21 @@ pub struct Advice {
     pub gain: Interval<f64>,
 }
 
+impl Advice {
+    /// The `most` of `all` that gain most. Those that the log is sure of come first.
+    pub(super) fn best(all: impl Iterator<Item = Self>, most: usize) -> Vec<Self> {
+        let mut best: Vec<Self> = Vec::new();
+        let rank = |own: &Self| (own.gain.lower > 0.0, own.gain.estimate);
+        for advice in all.filter(|advice| advice.gain.estimate > 0.0) {
+            best.insert(best.partition_point(|known| rank(known) >= rank(&advice)), advice);
+            best.truncate(most);
+        }
+        best
+    }
+}
+
 impl Study<'_> {
-    /// The `most` decisions of a table that would gain most, given its `estimate`. Those that the log is sure of come first.
+    /// The `most` decisions of a table that would gain most, given its `estimate`.
     pub fn advice(&self, estimate: &Estimate, most: usize, asked: Asked) -> Result<Vec<Advice>> {
         let Policy::Tabular(policy) = self.policy else { return Ok(Vec::new()) };
         let (table, steps) = (&policy.table, tried(&policy.table, self.episodes));
@@ -46,15 +59,10 @@ impl Study<'_> {
             }
         };
         let is_open = |place: usize| is_logged(place) && policy.probabilities[place] < 1.0 - LEAST_PROBABILITY;
-        let mut places: Vec<usize> =
-            (0..softer.probabilities.len()).filter(|&place| is_open(place) && gradient.estimate[place] > 0.0).collect();
-        places.sort_by(|&a, &b| {
-            (gain(b).lower > 0.0).cmp(&(gain(a).lower > 0.0)).then(gain(b).estimate.total_cmp(&gain(a).estimate))
-        });
         let advice = |place: usize| {
             let [state, action] = policy.words_for(place);
             Advice { state, action, gain: gain(place) }
         };
-        Ok(places.into_iter().take(most).map(advice).collect())
+        Ok(Advice::best((0..softer.probabilities.len()).filter(|&place| is_open(place)).map(advice), most))
     }
 }

@@ -14,7 +14,7 @@ use clap::{Args, ValueEnum};
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::error::Context as _;
 use fitgrad_common::files::{atomic, text_cell};
-use fitgrad_common::log::Reading;
+use fitgrad_common::log::{Reading, Schema};
 use fitgrad_common::policy::{Policy, Stored};
 use fitgrad_common::spaces::Spaces;
 use fitgrad_common::{Result, refuse};
@@ -93,6 +93,7 @@ struct Inquiry<'a> {
     episodes: &'a Episodes,
     /// Which of them are later blocks of a long one.
     continues: &'a [bool],
+    schema: Option<&'a Schema>,
     method: Method<'a>,
 }
 
@@ -105,15 +106,14 @@ enum Method<'a> {
 }
 
 impl Inquiry<'_> {
-    /// The estimate of `subject`, and for a table at most this much `advice`.
+    /// The estimate of `subject`, and at most this much `advice`.
     fn answer(&mut self, subject: &Subject, advice: usize, asked: Asked) -> Result<(estimate::Estimate, Option<Vec<Advice>>)> {
-        let Self { problem, episodes, continues, .. } = *self;
+        let Self { problem, episodes, continues, schema, .. } = *self;
+        let learned = |fit: &CrossFit, target: Target| fit.estimate(target, schema, advice, asked);
         let behaviour;
         let policy = match (subject, &self.method, &problem.spec.spaces) {
-            (Subject::Logged, Method::Learned(fit), _) => return Ok((fit.estimate(Target::Logged, asked)?, None)),
-            (Subject::Chosen(chosen), Method::Learned(fit), _) => {
-                return Ok((fit.estimate(Target::Chosen(chosen), asked)?, None));
-            }
+            (Subject::Logged, Method::Learned(fit), _) => return learned(fit, Target::Logged),
+            (Subject::Chosen(chosen), Method::Learned(fit), _) => return learned(fit, Target::Chosen(chosen)),
             (Subject::Policy(policy), ..) => &**policy,
             (Subject::Logged, Method::Linear, Spaces::Table(table)) => {
                 behaviour = Policy::Tabular(estimate::behaviour(table, episodes));
@@ -121,12 +121,12 @@ impl Inquiry<'_> {
             }
             _ => refuse!(
                 "the logged behaviour, and a function on vectors, are estimated only by the default method; leave out \
-                 --estimator, --features, --ridge and --per-step, and on vectors use a sum of signals"
+                 --estimator, --features, --ridge and --per-step, and on vectors use the totals of signals"
             ),
         };
         let study = || Ok::<_, fitgrad_common::Error>(Study::new(problem, policy, episodes)?.in_blocks(continues));
         let found = match (&mut self.method, policy) {
-            (Method::Learned(fit), Policy::Network(network)) => fit.estimate(Target::Network(network), asked)?,
+            (Method::Learned(fit), Policy::Network(network)) => return learned(fit, Target::Network(network)),
             (Method::Importance(probabilities), _) => importance::estimate(problem, policy, episodes, probabilities, asked)?,
             (Method::Regressor(regressor), _) => study()?.estimate_with(&mut **regressor, asked)?,
             _ => {
@@ -200,7 +200,8 @@ impl Estimate {
         let (subjects, spaces) = subjects::meet(&given, &log, spaces)?;
         let (spec, episodes, probabilities) =
             (log.spec(spaces.clone()), log.episodes(&spaces)?, std::mem::take(&mut log.probabilities));
-        let columns = log.state_names().join("|");
+        let columns = if let Spaces::Table(_) = spaces { log.state_names().join("|") } else { "states with".into() };
+        let schema = log.schema.take();
         drop(log);
 
         let settings = self.regression.settings(&spaces, self.seed.get())?;
@@ -214,7 +215,7 @@ impl Estimate {
         if let (Method::Linear, Spaces::Vector(_)) = (&method, &spaces) {
             tracing::warn!("fixed features give intervals for the sampling error alone, which can be far too narrow");
         }
-        let mut inquiry = Inquiry { problem, episodes: &episodes, continues: &continues, method };
+        let mut inquiry = Inquiry { problem, episodes: &episodes, continues: &continues, schema: schema.as_ref(), method };
         let asked = Asked {
             confidence: self.confidence,
             bootstrap: self.bootstrap.map(|resamples| resamples.0),

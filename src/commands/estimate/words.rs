@@ -10,7 +10,7 @@ pub(super) const MOST_ADVICE: usize = 8;
 pub(super) struct Findings<'a> {
     pub estimate: &'a Estimate,
     pub difference: Option<&'a Interval<f64>>,
-    /// For a table, with the names of its state's columns.
+    /// With the heading of its states.
     pub advice: Option<(&'a [Advice], String)>,
     pub confidence: f64,
 }
@@ -38,14 +38,16 @@ impl Findings<'_> {
         if !found.uncovered_pairs.is_empty() {
             rows.push(["no evidence for".into(), listed(&found.uncovered_pairs)]);
         }
-        let Some((advice, columns)) = &self.advice else {
-            let Interval { estimate, lower, upper, .. } = &found.gradient;
+        let Interval { estimate, lower, upper, .. } = &found.gradient;
+        if self.advice.is_none() && !estimate.is_empty() {
             let clear = lower.iter().zip(upper).filter(|(low, high)| **low > 0.0 || **high < 0.0).count();
             let length = number(fitgrad_numerics::vector::norm(estimate));
-            let words = format!("length {length}; the log gives the sign of {clear} of {} components", estimate.len());
-            rows.extend((!estimate.is_empty()).then(|| ["gradient".into(), words]));
-            return table(&rows);
-        };
+            rows.push([
+                "gradient".into(),
+                format!("length {length}; the log gives the sign of {clear} of {} components", estimate.len()),
+            ]);
+        }
+        let Some((advice, columns)) = &self.advice else { return table(&rows) };
         let mut decisions =
             vec![[&format!("in {columns}"), "take more often", "gain", &level, "can the log tell?"].map(String::from)];
         decisions.extend(advice.iter().map(|Advice { state, action, gain }| {

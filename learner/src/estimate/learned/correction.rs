@@ -65,7 +65,7 @@ impl Held<'_> {
     }
 
     /// The policy's mean row at each of `nodes`.
-    fn expected(self, tape: &mut Tape, nodes: impl ExactSizeIterator<Item = u32> + Clone) -> Array2<f64> {
+    pub(super) fn expected(self, tape: &mut Tape, nodes: impl ExactSizeIterator<Item = u32> + Clone) -> Array2<f64> {
         let (width, all) = (self.critic.width(), self.critic.describe(self.setting, tape, &self.setting.chosen(nodes.clone())));
         let (mut rows, mut means) = (all.chunks_exact(width), vec![0.0; nodes.len() * width]);
         for (node, mean) in nodes.clone().zip(means.chunks_exact_mut(width)) {

@@ -4,21 +4,24 @@
 //! that correction; the error of approximation, by how far critics and classes disagree; and the worth of whatever the policy
 //! does that the log has no evidence for.
 
+mod advice;
 mod correction;
 mod gradient;
 mod networks;
 mod steps;
 mod support;
+mod totals;
 
 use super::errors::{resample, second_moments};
 use super::evidence::pay_range;
-use super::{Asked, Doubts, Estimate, Interval};
+use super::{Advice, Asked, Doubts, Estimate, Interval};
 use crate::learning::Learning;
 use crate::problem::Problem;
 use crate::utility::Utility;
+use advice::{Adviser, Tally};
 use correction::{Correction, GROUPS, Held};
 use fitgrad_common::episodes::Episodes;
-use fitgrad_common::log::Chosen;
+use fitgrad_common::log::{Chosen, Schema};
 use fitgrad_common::policy::Network;
 use fitgrad_common::random::{Purpose, stream};
 use fitgrad_common::spaces::Spaces;
@@ -53,6 +56,8 @@ pub struct CrossFit<'a> {
     range: (f64, f64),
     /// About how many steps count.
     span: f64,
+    /// Which episodes are later blocks of a long one.
+    continues: &'a [bool],
     is_in_blocks: bool,
 }
 
@@ -65,6 +70,8 @@ struct Fold {
     /// Each critic's gradient, and the changes of the first.
     gradients: Vec<Vec<f64>>,
     changes: Vec<Vec<f64>>,
+    /// Each critic's, if advice was asked for.
+    tallies: Vec<Vec<Tally>>,
 }
 
 /// The standard deviation of something over the critics of a fold.
@@ -75,26 +82,36 @@ fn deviation(corrections: &[Correction], of: impl Fn(&Correction) -> f64) -> f64
 }
 
 impl<'a> CrossFit<'a> {
-    /// Whether `problem` is one that this can estimate: a weighted sum of signals, on vectors.
+    /// Whether `problem` is one that this can estimate: a function of the totals of signals, on vectors.
     pub fn suits(problem: &Problem) -> bool {
-        matches!(problem.spec.spaces, Spaces::Vector(_)) && problem.goal.is_linear() && problem.goal.is_of_totals()
+        matches!(problem.spec.spaces, Spaces::Vector(_)) && problem.goal.is_of_totals()
     }
 
     /// Lays out `episodes`. Those that `continues` marks are later blocks of a long one.
-    pub fn new(problem: &'a Problem, episodes: &'a Episodes, continues: &[bool]) -> Result<Self> {
+    pub fn new(problem: &'a Problem, episodes: &'a Episodes, continues: &'a [bool]) -> Result<Self> {
+        let layout = &problem.cells.layout;
+        // Any other utility gets its weights once a policy's totals are known.
+        let weights =
+            if problem.goal.is_linear() { problem.goal.tangent(&layout.zeros(), 0.0).shadow_reward } else { layout.zeros() };
+        Self::paying(problem, episodes, continues, &weights)
+    }
+
+    /// The same, for a `shadow_reward` that weighs the signals.
+    fn paying(problem: &'a Problem, episodes: &'a Episodes, continues: &'a [bool], shadow_reward: &[f64]) -> Result<Self> {
         let (Spaces::Vector(spaces), true) = (&problem.spec.spaces, Self::suits(problem)) else {
-            refuse!("learned features are for a sum of signals on vectors; other utilities take fixed features, such as fourier");
+            refuse!(
+                "learned features are for the totals of signals on vectors; other utilities take fixed features, such as fourier"
+            );
         };
         if episodes.lengths.len() < LEAST_EPISODES {
             refuse!("the log has one short episode, and error bars need several, or one of at least 100 steps");
         }
-        let shadow_reward = problem.goal.tangent(&problem.cells.layout.zeros(), 0.0).shadow_reward;
         let steps = Steps::new(problem, spaces, episodes, &shadow_reward[problem.cells.layout.pairs()..], continues);
         let longest = 2.0 * f64::from(episodes.lengths.iter().copied().max().unwrap_or(1));
         let longest = if continues.contains(&true) { episodes.step_count() as f64 } else { longest };
         // Where every episode has ended at its first step, that is taken to be the rule.
         let is_one_step = steps.folds.iter().flatten().all(|step| step.carry == 0.0);
-        let pay = pay_range(problem, &shadow_reward);
+        let pay = pay_range(problem, shadow_reward);
         let range = if is_one_step { pay } else { problem.objective.value_range(pay, longest) };
         let span = if is_one_step {
             1.0
@@ -104,29 +121,46 @@ impl<'a> CrossFit<'a> {
             longest
         };
         let learning = Learning { weight_decay: problem.settings.learning.log_decay, ..problem.settings.learning.clone() };
-        Ok(Self { problem, episodes, steps, learning, range, span, is_in_blocks: continues.contains(&true) })
+        Ok(Self { problem, episodes, steps, learning, range, span, continues, is_in_blocks: continues.contains(&true) })
     }
 
-    /// The estimate of one policy, with the gradient of a network.
-    pub fn estimate(&self, target: Target, asked: Asked) -> Result<Estimate> {
-        self.of_folds([target; 2], true, asked)
+    /// The estimate of one policy, with the gradient of a network, and the `most` changes that would gain most, in the words of `schema`.
+    pub fn estimate(
+        &self,
+        target: Target,
+        schema: Option<&Schema>,
+        most: usize,
+        asked: Asked,
+    ) -> Result<(Estimate, Option<Vec<Advice>>)> {
+        let network = if let Target::Network(network) = target { Some(network) } else { None };
+        asked.check_size(network.map_or(0, |network| network.parameters.len()))?;
+        let tangent = self.tangent([target; 2], asked)?;
+        let fit = tangent.as_ref().map_or(self, |tangent| &tangent.fit);
+        let adviser = (most > 0).then(|| Adviser::new(&fit.steps, schema)).flatten();
+        let fold = |number| (asked.check)().map(|()| fit.fold(number, target, network, adviser.as_ref()));
+        let folds = [fold(0)?, fold(1)?];
+        let mut estimate = fit.conclude(&folds, asked);
+        tangent.iter().for_each(|tangent| tangent.bend(&mut estimate));
+        let adviser = adviser.filter(|_| estimate.reason.is_none());
+        let advice = adviser.map(|adviser| adviser.conclude([&folds[0].tallies, &folds[1].tallies], most, asked));
+        Ok((estimate, advice))
     }
 
-    /// The mean value of two policies: the first on the even episodes, and the second on the odd ones.
-    pub fn of_folds(&self, targets: [Target; 2], with_gradient: bool, asked: Asked) -> Result<Estimate> {
-        let network = |fold: usize| {
-            if let (Target::Network(network), true) = (targets[fold], with_gradient) { Some(network) } else { None }
-        };
-        asked.check_size(network(0).map_or(0, |network| network.parameters.len()))?;
-        let mut folds = Vec::new();
-        for (number, target) in targets.into_iter().enumerate() {
-            (asked.check)()?;
-            folds.push(self.fold(number, target, network(number)));
-        }
-        Ok(self.conclude(&folds, asked))
+    /// The mean utility of two policies: the first on the even episodes, and the second on the odd ones.
+    pub fn of_folds(&self, targets: [Target; 2], asked: Asked) -> Result<Estimate> {
+        let Some(tangent) = self.tangent(targets, asked)? else { return self.value(targets, asked) };
+        let mut estimate = tangent.fit.value(targets, asked)?;
+        tangent.bend(&mut estimate);
+        Ok(estimate)
     }
 
-    fn fold(&self, number: usize, target: Target, network: Option<&Network>) -> Fold {
+    /// Their mean value under its own shadow reward.
+    fn value(&self, targets: [Target; 2], asked: Asked) -> Result<Estimate> {
+        let fold = |number: usize| (asked.check)().map(|()| self.fold(number, targets[number], None, None));
+        Ok(self.conclude(&[fold(0)?, fold(1)?], asked))
+    }
+
+    fn fold(&self, number: usize, target: Target, network: Option<&Network>, adviser: Option<&Adviser>) -> Fold {
         let (steps, learning) = (&self.steps, &self.learning);
         let random = |job: usize| stream(self.problem.settings.seed, Purpose::Update, (2 * job + number) as u64);
         let draws = Draws::new(steps, target, &mut random(0));
@@ -140,10 +174,11 @@ impl<'a> CrossFit<'a> {
             let held = Held { setting, critic: &critic, steps: tested, starts: &starts, share, span: self.span };
             let correction = held.correct();
             let gradients = network.map_or(Vec::new(), |network| gradient::gradients(held, &correction, network, member == 0));
-            (correction, gradients)
+            let tallies = adviser.map_or(Vec::new(), |adviser| adviser.tally(held, &correction));
+            (correction, (gradients, tallies))
         };
         let support = || (draws.width > 0).then(|| Support::new(setting, [training, tested], &mut random(1)));
-        let ((corrections, mut gradients), support): ((Vec<_>, Vec<_>), _) =
+        let ((corrections, (mut gradients, tallies)), support): ((Vec<_>, (Vec<_>, Vec<_>)), _) =
             rayon::join(|| (0..learning.log_critics).into_par_iter().map(member).unzip(), support);
 
         let weight = |i: usize| corrections.iter().map(|own: &Correction| own.weights[i]).sum::<f64>() / corrections.len() as f64;
@@ -161,7 +196,7 @@ impl<'a> CrossFit<'a> {
             .first_mut()
             .filter(|first: &&mut Vec<Vec<f64>>| !first.is_empty())
             .map_or(Vec::new(), |first| first.split_off(1));
-        Fold { corrections, uncovered, exposure, gradients: gradients.into_iter().flatten().collect(), changes }
+        Fold { corrections, uncovered, exposure, gradients: gradients.into_iter().flatten().collect(), changes, tallies }
     }
 
     fn conclude(&self, folds: &[Fold], asked: Asked) -> Estimate {

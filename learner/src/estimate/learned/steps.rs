@@ -40,6 +40,13 @@ struct Dial {
     scale: f32,
 }
 
+impl Dial {
+    #[inline]
+    fn show(&self, value: f32) -> f32 {
+        ((value.clamp(self.low, self.high) - self.mean) * self.scale).clamp(-INPUT_LIMIT, INPUT_LIMIT)
+    }
+}
+
 pub(super) struct Steps<'a> {
     pub spaces: &'a VectorSpaces,
     pub logged: &'a VectorSteps,
@@ -113,6 +120,16 @@ impl<'a> Steps<'a> {
         &self.logged.actions[(step.node - step.episode) as usize * width..][..width]
     }
 
+    /// One number of the observation at which `step` acts.
+    pub(super) fn observed(&self, step: &Step, axis: usize) -> f64 {
+        self.logged.observations.at(step.node as usize * self.spaces.axes.len() + axis)
+    }
+
+    /// How many logged deviations the real `part` of `action` is from its logged mean.
+    pub(super) fn standardised(&self, action: &[f32], part: usize) -> f32 {
+        self.dials[part + self.dials.len() - action.len()].show(action[part])
+    }
+
     /// Writes the inputs for an observation, and then for an `action` if `row` has room for that.
     #[inline]
     pub(super) fn write(&self, node: u32, action: &[f32], row: &mut [f32]) {
@@ -130,7 +147,7 @@ impl<'a> Steps<'a> {
             options[choice.start + position as usize] = self.action_gain;
         }
         for ((input, dial), value) in components.iter_mut().zip(&self.dials).zip(self.spaces.actions.components(action)) {
-            *input = ((value.clamp(dial.low, dial.high) - dial.mean) * dial.scale).clamp(-INPUT_LIMIT, INPUT_LIMIT);
+            *input = dial.show(*value);
         }
     }
 }
