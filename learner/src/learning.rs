@@ -440,6 +440,8 @@ settings! {
     offline_rounds: u64 = 10, 1 to 1e6, Logs;
     /// The fewest minibatches in each.
     offline_updates: u64 = 100, 1 to 1e9, Logs;
+    /// The most in all of them.
+    most_offline_updates: u64 = 2500, 1 to 1e12, Logs;
 
     /// The critics that each half of a log trains, to be judged on the other. Their disagreement is part of an interval.
     log_critics: usize = 2, 2 to 64, Logs;
@@ -467,6 +469,8 @@ settings! {
     disagreement_gain: f64 = 1, 0 to 1000, Logs;
     /// It also has this share of the bias that the critics' differences in ω and in δ could add up to.
     exposure_gain: f64 = 0.2, 0 to 1000, Logs;
+    /// And this share of the sampling error, since each half trains the critics of the other, so that the two err together.
+    crossing_gain: f64 = 0.6, 0 to 1000, Logs;
     /// A log ends where this many times more of a policy lies beyond its last step than between its last few.
     support_gap: f64 = 8, 1 to 1e15, Logs;
     /// Beyond that step it also has no evidence for an action that a policy takes this many times as often as the behaviour did.

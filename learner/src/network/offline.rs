@@ -69,7 +69,7 @@ impl<'a> Apprentice<'a> {
         let (goal, learning) = (&problem.goal, &problem.settings.learning);
         let anchor = Anchor { layers: self.clone.mlp(), policy: self.clone.clone(), divergence };
         let earned = (learning.updates_per_step * replay.step_count() as f64) as u64;
-        let updates = (earned.min(learning.most_updates) / learning.offline_rounds).max(learning.offline_updates);
+        let updates = (earned.min(learning.most_offline_updates) / learning.offline_rounds).max(learning.offline_updates);
         for round in 0..learning.offline_rounds {
             let aim = |limit: &Limit| Aim {
                 total: self.occupancy[limit.place],

@@ -210,6 +210,7 @@ impl<'a> CrossFit<'a> {
         let (value, uncovered) = (mean(|one| one.value), folds.iter().map(|fold| 0.5 * fold.uncovered).sum::<f64>());
         let approximation = learning.disagreement_gain * of_critics.hypot(value - mean(|one| one.coarse_value));
         let approximation = approximation.hypot(learning.exposure_gain * 0.5 * (folds[0].exposure + folds[1].exposure));
+        let approximation = approximation.hypot(learning.crossing_gain * norm(&influences));
         let (low, high) = self.range;
         let value_within = value.max(low).min(high);
         let doubts = Doubts {

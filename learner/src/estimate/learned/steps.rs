@@ -17,6 +17,8 @@ use fitgrad_numerics::vector::mean_and_deviation;
 const MOST_LISTED: usize = 6;
 /// Otherwise the policy stands for this many draws.
 const DRAWS: usize = 4;
+/// One draw of a real action will do in a log with more observations than this, which average its noise away.
+const AMPLE: usize = 50_000;
 /// An option with less probability than this is left out.
 const NEGLIGIBLE: f64 = 1e-5;
 
@@ -181,6 +183,7 @@ impl Draws {
             Target::Network(network) => {
                 let (mut pass, observations) = (Pass::new(network), &steps.logged.observations);
                 let (width, mask_axes, mut mask) = (pass.width(), network.spaces.mask_axes(), Vec::new());
+                let count = if nodes > AMPLE { 1 } else { DRAWS };
                 for first in (0..nodes).step_by(96) {
                     let block = first..nodes.min(first + 96);
                     for (node, outputs) in
@@ -194,10 +197,10 @@ impl Draws {
                             draws.push_choice(&chances, random);
                             continue;
                         }
-                        for _ in 0..DRAWS {
+                        for _ in 0..count {
                             network.act(outputs, &mask, Some(random), &mut chances, &mut action);
                             draws.actions.extend(&action);
-                            draws.weights.push((DRAWS as f32).recip());
+                            draws.weights.push((count as f32).recip());
                         }
                         draws.offsets.push(draws.weights.len() as u32);
                     }
