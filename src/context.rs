@@ -1,15 +1,18 @@
 //! What the program around a command supplies, and what it gets back.
 
 use fitgrad_actor::environments::{Host, no_host};
+use fitgrad_common::error::Context as _;
 use fitgrad_common::files::frame::Frame;
 use fitgrad_common::log::Answer;
 use fitgrad_common::policy::Stored;
 use fitgrad_common::{Error, Result};
 use fitgrad_learner::estimate::literal::Regressor;
+use fitgrad_learner::halt::Halt;
 use fitgrad_learner::progress::{Clock, Diagnostics};
 use fitgrad_learner::utility::sampled::OfFeatures;
 use fitgrad_learner::utility::{Layout, Utility};
-use std::{ffi::OsString, ops::ControlFlow, sync::Arc};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::{ffi::OsString, ops::ControlFlow, sync::Arc, time::Duration};
 
 /// Makes a user's own utility, once the layout of occupancies and the names of the signals are known.
 pub type UtilityMaker = Box<dyn Fn(&Layout, &[String]) -> Result<Arc<dyn Utility>>>;
@@ -50,6 +53,8 @@ pub struct Context {
     pub is_hosted: fn(&str) -> bool,
     /// Whether the actors that `train` starts are threads of this process, and not processes.
     pub has_actor_threads: bool,
+    /// Whether `actor` works in a further process, which it can replace if a simulator hangs or crashes.
+    pub supervises_actor: bool,
     /// Those who watch `train`.
     pub observers: Vec<Observer>,
     /// Whether one of them shows the progress, so that the terminal need not.
@@ -84,6 +89,7 @@ impl Default for Context {
             host: Arc::new(no_host),
             is_hosted: |_| false,
             has_actor_threads: false,
+            supervises_actor: false,
             observers: Vec::new(),
             shows_progress: false,
             program: Vec::new(),
@@ -105,6 +111,22 @@ impl Context {
     /// Shows `update` to every observer. Returns whether one has asked to stop.
     pub(crate) fn notify(&mut self, update: &Update) -> bool {
         self.observers.iter_mut().map(|observer| observer(update)).filter(ControlFlow::is_break).count() > 0
+    }
+
+    /// Runs `work` on another thread, and halts it once the user has asked to stop.
+    pub(crate) fn interruptibly<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        let (halt, (done, result)) = (Halt::default(), mpsc::channel());
+        std::thread::scope(|scope| {
+            let own = halt.clone();
+            scope.spawn(move || done.send(own.over(|| Halt::catch(work))));
+            loop {
+                match result.recv_timeout(Duration::from_millis(50)) {
+                    Err(RecvTimeoutError::Timeout) if (self.interrupted)() => halt.request(),
+                    Err(RecvTimeoutError::Timeout) => {}
+                    ended => return ended.or_fail("the work")?,
+                }
+            }
+        })
     }
 
     /// Fails once the user has asked to stop.

@@ -11,6 +11,7 @@ pub mod plot;
 mod report;
 mod run;
 mod setup;
+mod signals;
 mod terminal;
 mod trainer;
 
@@ -24,12 +25,10 @@ pub use trainer::{Trained, Trainer};
 
 use commands::Command;
 use fitgrad_common::error::Context as _;
-use signal_hook::consts::{SIGINT, SIGTERM};
 use std::ffi::OsString;
 use std::io::Write;
 use std::os::fd::AsFd;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
 /// Runs a command, for a program that embeds fitgrad.
 pub fn execute(config: Config, context: Context) -> Result<Outcome> {
@@ -43,14 +42,8 @@ pub fn main(arguments: Vec<OsString>, mut context: Context) -> u8 {
         let parsed = Config::from_arguments(&arguments)?.unwrap_or_else(|error| error.exit());
         terminal::start_logging(parsed.quiet);
         if matches!(parsed.command, Command::Train(_) | Command::Learner(_) | Command::Evaluate(_) | Command::Collect(_)) {
-            // The first signal asks for the policy so far, and lets an environment be closed. A second Ctrl-C ends the program at once.
-            let asked = Arc::new(AtomicBool::new(false));
-            _ = signal_hook::flag::register_conditional_default(SIGINT, asked.clone());
-            // A scheduler may send a run several SIGTERMs. The other commands have nothing to save.
-            if matches!(parsed.command, Command::Evaluate(_) | Command::Collect(_)) {
-                _ = signal_hook::flag::register_conditional_default(SIGTERM, asked.clone());
-            }
-            [SIGINT, SIGTERM].into_iter().for_each(|signal| _ = signal_hook::flag::register(signal, asked.clone()));
+            // A signal asks for the policy so far, and lets an environment be closed.
+            let asked = signals::flag(matches!(parsed.command, Command::Train(_) | Command::Learner(_)));
             context.interrupted = Box::new(move || asked.load(Ordering::Relaxed));
         }
         // Standard output is for the result, so whatever a simulator prints, from any language, goes to standard error.

@@ -109,6 +109,9 @@ impl Trainer {
     /// Runs it as the whole `fitgrad` program, with this environment behind every `gym:` name, and returns the exit code.
     /// So your own program can be the `actor` on another machine. Options come from the command line alone.
     pub fn main(self) -> u8 {
-        crate::main(std::env::args_os().skip(1).collect(), Context { has_actor_threads: false, ..self.context })
+        crate::main(
+            std::env::args_os().skip(1).collect(),
+            Context { has_actor_threads: false, supervises_actor: true, ..self.context },
+        )
     }
 }

@@ -2,22 +2,35 @@
 
 use crate::environments::{Description, Environment, Host, Seat};
 use fitgrad_common::{Error, Result};
-use std::sync::Arc;
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::ThreadId;
+
+type Waker = Box<dyn Fn() + Send>;
 
 /// A flag that its clones share.
 #[derive(Clone, Default)]
-pub struct Leaving(Arc<AtomicBool>);
+pub struct Leaving {
+    flag: Arc<AtomicBool>,
+    wakers: Arc<Mutex<HashMap<ThreadId, Waker>>>,
+}
 
 impl Leaving {
     /// Asks.
     pub fn set(&self) {
-        self.0.store(true, Ordering::Relaxed);
+        self.flag.store(true, Ordering::SeqCst);
+        self.wakers.lock().unwrap_or_else(PoisonError::into_inner).values().for_each(|wake| wake());
     }
 
     /// Whether anyone has asked.
     pub fn is_set(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
+        self.flag.load(Ordering::SeqCst)
+    }
+
+    /// Calls `wake` when anyone asks, in place of whatever this thread gave before.
+    pub(crate) fn wake_by(&self, wake: impl Fn() + Send + 'static) {
+        self.wakers.lock().unwrap_or_else(PoisonError::into_inner).insert(std::thread::current().id(), Box::new(wake));
     }
 
     /// `host`, with environments that take no step once it is set.

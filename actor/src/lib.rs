@@ -3,5 +3,6 @@
 pub mod client;
 pub mod environments;
 pub mod leaving;
+mod memory;
 pub mod rollout;
 pub mod worker;

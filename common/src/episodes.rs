@@ -62,6 +62,17 @@ pub struct VectorSteps {
 }
 
 impl VectorSteps {
+    /// The number of steps.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.log_probabilities.len()
+    }
+
+    /// Whether there is none.
+    pub fn is_empty(&self) -> bool {
+        self.log_probabilities.is_empty()
+    }
+
     /// The episodes of `parts`, one after another.
     pub fn join(parts: &[&Self]) -> Self {
         fn column<T: Copy>(parts: &[&VectorSteps], of: fn(&VectorSteps) -> &[T]) -> Vec<T> {
@@ -130,7 +141,8 @@ impl TableSteps {
     }
 }
 
-fn all_usable<T: Copy + Into<f64>>(numbers: &[T]) -> bool {
+/// Whether all `numbers` can be learned from.
+pub fn all_usable<T: Copy + Into<f64>>(numbers: &[T]) -> bool {
     numbers.iter().fold(true, |all, &x| all & is_usable(widen(x)))
 }
 
@@ -148,8 +160,19 @@ impl Episodes {
         self.lengths.iter().map(|&length| length as usize).sum()
     }
 
+    /// These single vector `episodes` as one batch.
+    pub fn of_each(mut episodes: Vec<VectorSteps>) -> Self {
+        let lengths = episodes.iter().map(|steps| steps.len() as u32).collect();
+        let steps =
+            if episodes.len() == 1 { episodes.remove(0) } else { VectorSteps::join(&episodes.iter().collect::<Vec<_>>()) };
+        Self { lengths, steps: Steps::Vector(steps) }
+    }
+
     /// Joins batches of one kind, at least one. The result is the same however the episodes were divided among them.
-    pub fn join(batches: &[Self]) -> Self {
+    pub fn join(mut batches: Vec<Self>) -> Self {
+        if let [Self { steps: Steps::Vector(_), .. }] = batches[..] {
+            return batches.remove(0);
+        }
         let lengths: Vec<u32> = batches.iter().flat_map(|batch| &batch.lengths).copied().collect();
         if let Steps::Vector(_) = batches[0].steps {
             return Self {

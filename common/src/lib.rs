@@ -9,6 +9,7 @@ pub mod model;
 pub mod observations;
 pub mod policy;
 pub mod random;
+pub mod segments;
 pub mod signals;
 pub mod spaces;
 pub mod work;

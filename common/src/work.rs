@@ -1,6 +1,8 @@
 //! What a learner asks of its actors.
 
 use crate::model::Model;
+use crate::random::{Purpose, Random, stream};
+use rand::Rng;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
@@ -50,4 +52,14 @@ impl Order {
     pub fn new(first: u64, count: u32, cut: u32) -> Self {
         Self { first, count, cut, hold: 1 }
     }
+}
+
+/// An episode that always fails is replaced by the one whose number is greater by this.
+pub const REPLACEMENT: u64 = 1 << 56;
+
+/// The stream of an `episode` in the run with this `seed`, and the seed that it first gives for a simulator's reset.
+pub fn episode_stream(seed: u64, episode: u64) -> (Random, u32) {
+    let mut random = stream(seed, Purpose::Episode, episode);
+    let reset = random.next_u32() >> 1;
+    (random, reset)
 }

@@ -12,6 +12,8 @@ pub mod estimator;
 #[cfg(test)]
 mod examples;
 mod experience;
+pub mod halt;
+pub mod lanes;
 pub mod learning;
 mod network;
 pub mod objective;

@@ -38,6 +38,12 @@ impl Problem {
         Objective { discount, ..self.objective }.cut(self.spec.time_limit)
     }
 
+    /// Whether its totals have no meaning unless episodes end by themselves.
+    pub(crate) fn needs_ends(&self) -> bool {
+        let is_undiscounted = self.objective.total().is_infinite() || self.goal.limits.iter().any(|limit| limit.per_episode);
+        is_undiscounted && self.spec.time_limit.is_none() && self.objective.horizon.is_none()
+    }
+
     /// The images that a network reads by convolutions. A linear policy has none, and fixed features could not train any.
     pub fn images(&self) -> Vec<Image> {
         let (settings, learning) = (&self.settings, &self.settings.learning);
@@ -133,6 +139,10 @@ pub struct Settings {
     pub replay_bytes: usize,
     /// The fewest steps between updates.
     pub round_steps: u64,
+    /// The episodes in flight.
+    pub parallel: u32,
+    /// Whether the learner does less with each step, so that actors need not wait for it.
+    pub prefers_time: bool,
     /// When to stop.
     pub budget: Budget,
     /// The numbers that shape how a network learns.
@@ -140,6 +150,13 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// How many times as many steps go by between updates, with no more work in each, to save time.
+    ///
+    /// It cannot follow the clock, or the result would. By the root, more episodes in flight give both more steps and more updates.
+    pub(crate) fn thinning(&self) -> f64 {
+        if self.prefers_time { f64::from(self.parallel).sqrt().max(2.0) } else { 1.0 }
+    }
+
     /// The hidden layers of the usual network for this many `inputs`. The on-policy estimators are for speed, so theirs is narrow.
     pub fn usual_hidden(&self, inputs: usize) -> Vec<usize> {
         vec![if self.estimator == Estimator::Fitted { self.learning.width_for(inputs) } else { self.learning.narrow_width }; 2]
@@ -162,6 +179,8 @@ impl Default for Settings {
             shadow_box: 1e6,
             replay_bytes: 1 << 30,
             round_steps: 1,
+            parallel: 1,
+            prefers_time: false,
             budget: Budget::default(),
             learning: Learning::default(),
         }

@@ -1,6 +1,7 @@
 //! What a learner knows about its own progress.
 
 use crate::assessment::margin::Noise;
+use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::Policy;
 use serde::{Deserialize, Serialize};
 
@@ -57,6 +58,35 @@ pub struct Diagnostics {
     pub suboptimality_bound: Option<f64>,
     /// With function approximation, an estimate of that distance.
     pub suboptimality_estimate: Option<f64>,
+}
+
+/// The episodes of an order.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Collected {
+    /// All that were asked for.
+    pub episodes: Episodes,
+    /// The numbers of those that failed on every try, and that others stand in for.
+    pub failed: Vec<u64>,
+}
+
+/// The episodes of a run that failed on every try.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Failures {
+    /// How many.
+    pub count: u64,
+    /// The seeds that the simulator was reset with in the first of them.
+    pub seeds: Vec<u32>,
+}
+
+impl Failures {
+    const MOST_SEEDS: usize = 100;
+
+    /// Adds these `episodes` of the run with this `seed`.
+    pub(crate) fn add(&mut self, seed: u64, episodes: &[u64]) {
+        self.count += episodes.len() as u64;
+        self.seeds.extend(episodes.iter().map(|&episode| fitgrad_common::work::episode_stream(seed, episode).1));
+        self.seeds.truncate(Self::MOST_SEEDS);
+    }
 }
 
 /// The round that a learner would like next.

@@ -4,6 +4,7 @@ use crate::wire::{self, Floats, Integers, batch};
 use bytes::Bytes;
 use fitgrad_common::episodes::{Episodes, Steps, TableSteps, VectorSteps};
 use fitgrad_common::observations::Observations;
+use fitgrad_common::spaces::Spec;
 use fitgrad_common::{Result, fail};
 
 fn bytes<T: Copy, const N: usize>(values: &[T], encode: impl Fn(T) -> [u8; N]) -> Bytes {
@@ -98,7 +99,8 @@ pub(crate) fn pack(episodes: &Episodes) -> wire::Batch {
     wire::Batch { lengths: pack_integers(&episodes.lengths), signals: pack_floats(signals), steps: Some(steps) }
 }
 
-pub(crate) fn unpack(batch: wire::Batch) -> Result<Episodes> {
+/// The episodes of `batch`, checked against `spec`.
+pub(crate) fn unpack(batch: wire::Batch, spec: &Spec) -> Result<Episodes> {
     let signals = floats(batch.signals, |x| x)?;
     let steps = match batch.steps {
         Some(batch::Steps::Table(steps)) => Steps::Table(TableSteps {
@@ -118,5 +120,6 @@ pub(crate) fn unpack(batch: wire::Batch) -> Result<Episodes> {
         }),
         None => fail!("a batch has no steps"),
     };
-    Ok(Episodes { lengths: integers(batch.lengths)?, steps })
+    let episodes = Episodes { lengths: integers(batch.lengths)?, steps };
+    episodes.check(spec).map(|()| episodes)
 }

@@ -74,6 +74,13 @@ impl Credentials {
 }
 
 impl Join {
+    /// Whether the file at `path` is one, and holds nothing else.
+    pub fn is_at(path: &Path) -> bool {
+        let is_small = path.metadata().is_ok_and(|found| found.is_file() && found.len() < 1 << 20);
+        let is_ours = |key: &String| ["address", "token", "certificate", "finished"].contains(&key.as_str());
+        is_small && Self::read(path).is_ok() && read::<toml::Table>(path).is_ok_and(|all| all.keys().all(is_ours))
+    }
+
     /// Reads a join file.
     pub fn read(path: &Path) -> Result<Self> {
         read(path)

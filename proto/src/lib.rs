@@ -1,9 +1,11 @@
 //! The wire protocol between a fitgrad learner and its actors. Generated message types stop here.
 
 mod batch;
+mod environment;
 pub mod frames;
 pub mod join;
 pub mod messages;
+mod policy;
 
 #[allow(missing_docs, clippy::all)]
 mod wire {
@@ -13,11 +15,13 @@ mod wire {
 pub use wire::{Frame, learner_client::LearnerClient, learner_server};
 
 /// The protocol's version. Peers of different versions refuse each other.
-pub const VERSION: &str = "3";
+pub const VERSION: &str = "4";
 /// The metadata key that carries [`VERSION`].
 pub const VERSION_KEY: &str = "fitgrad-protocol";
 /// The metadata key that carries an actor's name.
 pub const NAME_KEY: &str = "fitgrad-actor";
+/// The metadata key that says how the last actor of that name crashed, if it did.
+pub const CRASH_KEY: &str = "fitgrad-crash";
 /// The encoded descriptors, for gRPC reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 /// How often a quiet connection is probed, and how long the answer may take.

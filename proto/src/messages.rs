@@ -1,106 +1,130 @@
 //! The protocol's messages, and their checked conversions.
 
-use crate::batch;
 use crate::wire::{self, command, report};
+use crate::{batch, environment, policy};
 use bytes::Bytes;
-use fitgrad_common::episodes::Episodes;
+use fitgrad_common::episodes::{Episodes, Steps};
 use fitgrad_common::error::Context;
-use fitgrad_common::policy::{Network, Policy, Tabular};
+use fitgrad_common::policy::Policy;
+use fitgrad_common::segments::Segment;
 use fitgrad_common::spaces::{Spaces, Spec};
 use fitgrad_common::work::{Order, Recipe};
 use fitgrad_common::{Error, Result, fail};
 use prost::Message;
-use serde::Serialize;
+use std::sync::Arc;
 
 /// What a learner tells an actor.
-#[expect(clippy::large_enum_variant, reason = "commands are handled one at a time")]
 pub enum Command {
     /// The run's seed, and its environment with the spec that this must have.
     Setup(u64, Box<(Recipe, Spec)>),
-    /// A version number, and the policy for the orders that follow.
-    Parameters(u64, Policy),
+    /// The policy for the orders that follow.
+    Policy(Arc<Policy>),
     /// Episodes to roll out.
     Order(Order),
+    /// The simulator seems to hang.
+    Restart,
     /// The run is over.
     Finish,
 }
 
-fn encoded(value: &impl Serialize) -> Bytes {
-    postcard::to_stdvec(value).expect("plain data can be encoded").into()
-}
-
 impl Command {
-    /// The message's bytes.
-    pub fn encode(&self) -> Bytes {
+    /// The message's bytes, in a run on these `spaces`.
+    pub fn encode(&self, spaces: &Spaces) -> Bytes {
         let kind = match self {
-            Self::Setup(seed, environment) => {
-                command::Kind::Setup(wire::Setup { seed: *seed, environment: encoded(environment) })
+            Self::Setup(seed, own) => {
+                let (recipe, spec) = (environment::pack_recipe(&own.0), environment::pack_spec(&own.1));
+                command::Kind::Setup(wire::Setup { seed: *seed, recipe: Some(recipe), spec: Some(spec) })
             }
-            Self::Parameters(version, policy) => {
-                let policy = match policy {
-                    Policy::Tabular(policy) => encoded(&policy.probabilities),
-                    Policy::Network(policy) => encoded(policy),
-                };
-                command::Kind::Parameters(wire::Parameters { version: *version, policy })
-            }
+            Self::Policy(own) => command::Kind::Policy(policy::pack(own, spaces)),
             &Self::Order(Order { first, count, cut, hold }) => command::Kind::Order(wire::Order { first, count, cut, hold }),
+            Self::Restart => command::Kind::Restart(wire::Restart {}),
             Self::Finish => command::Kind::Finish(wire::Finish {}),
         };
         wire::Command { kind: Some(kind) }.encode_to_vec().into()
     }
 
-    /// Reads a message. Parameters need the `spaces` that the setup gave.
+    /// Reads a message. A policy needs the `spaces` that the setup gave.
     pub fn decode(bytes: Bytes, spaces: Option<&Spaces>) -> Result<Self> {
-        const MALFORMED: &str = "the learner sent a malformed message";
-        Ok(match (wire::Command::decode(bytes).or_fail(MALFORMED)?.kind, spaces) {
-            (Some(command::Kind::Setup(setup)), _) => {
-                Self::Setup(setup.seed, postcard::from_bytes(&setup.environment).or_fail(MALFORMED)?)
-            }
-            (Some(command::Kind::Parameters(wire::Parameters { version, policy })), Some(spaces)) => {
-                let policy = match spaces {
-                    Spaces::Table(table) => postcard::from_bytes(&policy)
-                        .map(|probabilities| Policy::Tabular(Tabular { table: table.clone(), probabilities })),
-                    Spaces::Vector(_) => postcard::from_bytes::<Network>(&policy).map(Policy::Network),
-                };
-                Self::Parameters(version, policy.or_fail(MALFORMED)?)
-            }
-            (Some(command::Kind::Order(wire::Order { first, count, cut, hold })), _) => {
-                Self::Order(Order { first, count, cut, hold })
-            }
-            (Some(command::Kind::Finish(_)), _) => Self::Finish,
-            _ => fail!("{MALFORMED}"),
-        })
+        let decode = || {
+            Ok(match wire::Command::decode(bytes).or_fail("no command")?.kind {
+                Some(command::Kind::Setup(wire::Setup { seed, recipe: Some(recipe), spec: Some(spec) })) => {
+                    Self::Setup(seed, Box::new((environment::unpack_recipe(recipe)?, environment::unpack_spec(spec)?)))
+                }
+                Some(command::Kind::Policy(own)) => Self::Policy(policy::unpack(own, spaces)?.into()),
+                Some(command::Kind::Order(wire::Order { first, count, cut, hold })) => {
+                    Self::Order(Order { first, count, cut, hold })
+                }
+                Some(command::Kind::Restart(_)) => Self::Restart,
+                Some(command::Kind::Finish(_)) => Self::Finish,
+                _ => fail!("a part is missing"),
+            })
+        };
+        decode().or_fail("the learner sent a malformed message")
     }
 }
 
-/// An actor's answer to an order.
+/// What an actor says of the order that it holds.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer {
+    /// All its episodes.
+    Episodes(Episodes),
+    /// The steps since the last report. With none, it only shows that the simulator is alive.
+    Segments(Vec<Segment>),
+    /// The environment's error.
+    Failure(Error),
+    /// The simulator did hang, and is being started again.
+    Hung,
+}
+
+/// An [`Answer`] to the order that begins with the episode `first`.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Report {
     /// The order's first episode.
     pub first: u64,
-    /// The version of the parameters that the actor used.
-    pub version: u64,
-    /// The episodes, or the environment's error.
-    pub episodes: Result<Episodes>,
+    /// What there is to say.
+    pub answer: Answer,
+}
+
+fn unpack_segment(segment: wire::Segment, spec: &Spec) -> Result<Segment> {
+    match batch::unpack(segment.steps.unwrap_or_default(), spec)? {
+        Episodes { lengths, steps: Steps::Vector(steps) } if lengths.len() == 1 && (segment.last || !steps.terminated[0]) => {
+            Ok(Segment { place: segment.place, steps, is_last: segment.last })
+        }
+        _ => fail!("a segment is not a part of one episode of vectors"),
+    }
 }
 
 impl Report {
     /// The message's bytes.
-    pub fn encode(&self) -> Bytes {
-        let kind = match &self.episodes {
-            Ok(episodes) => report::Kind::Batch(batch::pack(episodes)),
-            Err(error) => report::Kind::Failure(error.to_string()),
+    pub fn encode(self) -> Bytes {
+        let of_segment = |Segment { place, steps, is_last }| wire::Segment {
+            place,
+            steps: Some(batch::pack(&Episodes::of_each(vec![steps]))),
+            last: is_last,
         };
-        wire::Report { first: self.first, version: self.version, kind: Some(kind) }.encode_to_vec().into()
+        let kind = match self.answer {
+            Answer::Episodes(episodes) => report::Kind::Batch(batch::pack(&episodes)),
+            Answer::Segments(all) => {
+                report::Kind::Segments(wire::Segments { segments: all.into_iter().map(of_segment).collect() })
+            }
+            Answer::Failure(error) => report::Kind::Failure(error.to_string()),
+            Answer::Hung => report::Kind::Hung(wire::Restart {}),
+        };
+        wire::Report { first: self.first, kind: Some(kind) }.encode_to_vec().into()
     }
 
-    /// Reads a message, and checks its episodes against `spec`.
+    /// Reads a message. Steps that do not agree with `spec` make it a failure.
     pub fn decode(bytes: Bytes, spec: &Spec) -> Result<Self> {
-        let wire::Report { first, version, kind } = wire::Report::decode(bytes).or_fail("a malformed report")?;
-        let episodes = match kind {
-            Some(report::Kind::Batch(batch)) => batch::unpack(batch).and_then(|episodes| episodes.check(spec).map(|()| episodes)),
+        let wire::Report { first, kind } = wire::Report::decode(bytes).or_fail("a malformed report")?;
+        let answer = match kind {
+            Some(report::Kind::Batch(batch)) => batch::unpack(batch, spec).map(Answer::Episodes),
+            Some(report::Kind::Segments(all)) => {
+                all.segments.into_iter().map(|segment| unpack_segment(segment, spec)).collect::<Result<_>>().map(Answer::Segments)
+            }
             Some(report::Kind::Failure(text)) => Err(Error::Failure(text)),
+            Some(report::Kind::Hung(_)) => Ok(Answer::Hung),
             None => fail!("an empty report"),
         };
-        Ok(Self { first, version, episodes })
+        Ok(Self { first, answer: answer.unwrap_or_else(Answer::Failure) })
     }
 }

@@ -31,7 +31,13 @@ fn main(py: Python, arguments: Vec<OsString>, program: Vec<OsString>) -> u8 {
     py.detach(|| {
         fitgrad::main(
             arguments,
-            Context { host: simulator::host(None), is_hosted: simulator::is_registered, program, ..Context::default() },
+            Context {
+                host: simulator::host(None),
+                is_hosted: simulator::is_registered,
+                program,
+                supervises_actor: true,
+                ..Context::default()
+            },
         )
     })
 }
@@ -83,6 +89,7 @@ fn execute(py: Python, command: &str, keywords: &Bound<PyDict>, objects: Objects
         };
         let context = Context {
             has_actor_threads: instance.is_some(),
+            supervises_actor: false,
             host: simulator::host(instance),
             is_hosted: simulator::is_registered,
             shows_progress: bar.is_some(),

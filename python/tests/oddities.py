@@ -1,8 +1,11 @@
 """Small environments with the traits that trip trainers up."""
 
+import json
 import os
+import signal
 import subprocess
 import sys
+import time
 
 import gymnasium
 import numpy as np
@@ -67,8 +70,50 @@ class Echo(gymnasium.Env):
             and os.path.exists("run/join.toml")
         ):
             open("hung", "w").close()
-            __import__("time").sleep(1000)
+            time.sleep(1000)
         return self.show(self.cue), np.nan if self.fault == "nan" else float(action == self.cue), True, True, {}
+
+
+class Flaky(gymnasium.Env):
+    """Pays for naming a sign. In an actor it has its `fault` `after` some steps, or at once in each episode whose seed is `cursed`."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, fault=None, after=None, cursed=None, length=30, pause=0):
+        bounds = np.float32(json.loads(os.environ.get("FLAKY_BOUNDS", "[1, 1]")))
+        self.observation_space, self.length, self.pause = spaces.Box(-bounds, bounds), length, pause
+        self.fault, self.after, self.cursed, self.steps, self.junk = fault, after, cursed, 0, []
+        if "actor" in sys.argv:
+            with open("actors", "a") as actors, open("servers", "a") as servers:
+                print(os.getpid(), file=actors)
+                print(subprocess.Popen(["sleep", "600"]).pid, file=servers)
+
+    def show(self):
+        self.shown = self.np_random.uniform(-1, 1, self.observation_space.shape).astype("f")
+        return self.shown
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time, self.is_cursed = 0, self.cursed and seed % self.cursed == 1
+        return self.show(), {}
+
+    def step(self, action):
+        self.time, self.steps, reward = self.time + 1, self.steps + 1, float(action == (self.shown[0] > 0))
+        time.sleep(self.pause)
+        match self.fault if self.is_cursed or self.steps == self.after else None:
+            case "raise":
+                raise RuntimeError("the solver diverged")
+            case "nan":
+                reward = np.nan
+            case "crash":
+                os.abort()
+            case "hang":
+                time.sleep(600)
+            case "freeze":
+                os.kill(os.getpid(), signal.SIGSTOP)
+            case "leak":
+                self.junk.append(b"x" * (600 << 20))
+        return self.show(), reward, self.time == self.length, False, {}
 
 
 class Masked(gymnasium.Env):
@@ -260,3 +305,4 @@ class Licensed(Cued):
 
 gymnasium.register("Echo-v0", Echo, disable_env_checker=True)
 gymnasium.register("Licensed-v0", Licensed)
+gymnasium.register("Flaky-v0", "oddities:Flaky")

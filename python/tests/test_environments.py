@@ -80,7 +80,7 @@ def test_an_instance_a_class_and_a_function_give_the_same_policy():
 
     env = Watched()
     runs = [
-        fitgrad.train(made, steps=600, actors=actors)
+        fitgrad.train(made, steps=600, actors=actors, parallel=2)
         for made, actors in [(env, None), (env, 2), (Watched, 1), (lambda: Cued(), 1)]
     ]
     assert len({(run.out / "policy.safetensors").read_bytes() for run in runs}) == 1 and not hasattr(env, "is_closed")

@@ -7,9 +7,9 @@ import grpc
 import pytest
 import tomllib
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection_pb2
+from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
-PROTOCOL = "3"
+PROTOCOL = "4"
 
 
 @pytest.fixture
@@ -40,6 +40,19 @@ def test_health_is_open_and_reflection_needs_the_token(learner):
     assert b"fitgrad.v1.Learner" in next(reflect(iter([question]), metadata=[token]))
     with pytest.raises(grpc.RpcError, match="token"):
         next(reflect(iter([question])))
+
+
+def test_pythons_reflection_client_finds_the_typed_messages(learner):
+    channel, token, _ = learner
+
+    def ask(metadata=(token,), **question):
+        questions = iter([reflection_pb2.ServerReflectionRequest(**question)])
+        return next(reflection_pb2_grpc.ServerReflectionStub(channel).ServerReflectionInfo(questions, metadata=metadata))
+
+    assert "fitgrad.v1.Learner" in str(ask(list_services=""))
+    assert b"parameters" in ask(file_containing_symbol="fitgrad.v1.Network").file_descriptor_response.file_descriptor_proto[0]
+    with pytest.raises(grpc.RpcError, match="token"):
+        ask((), list_services="")
 
 
 def test_strangers_and_other_versions_get_only_a_message(learner):

@@ -97,7 +97,7 @@ def test_a_failure_reaches_the_user_with_the_actors_name(fault, words):
 def test_a_hung_simulator_loses_its_order_to_another_actor():
     fitgrad.train(Echo, env_arg={"fault": "hang"}, steps=3000, actors=2, out="run")
     assert os.path.exists("hung")
-    assert (fitgrad.train(Echo, steps=3000).out / "policy.csv").read_text() == open("run/policy.csv").read()  # noqa: SIM115
+    assert (fitgrad.train(Echo, steps=3000, parallel=2).out / "policy.csv").read_text() == open("run/policy.csv").read()  # noqa: SIM115
 
 
 @pytest.mark.parametrize("vector", [False, True])
@@ -116,7 +116,7 @@ def test_a_cost_from_info_is_limited():
 
 @pytest.mark.parametrize("name", ["Taxi-v4", "Pendulum-v1"])
 def test_a_seeded_run_repeats_with_any_number_of_actors(name):
-    runs = [fitgrad.train(f"gym:{name}", steps=6000, seed=3, actors=actors) for actors in (1, 3)]
+    runs = [fitgrad.train(f"gym:{name}", steps=6000, seed=3, actors=actors, parallel=2) for actors in (1, 3)]
     assert len({(run.out / "policy.safetensors").read_bytes() for run in runs}) == 1
 
 

@@ -93,9 +93,14 @@ def test_a_video_shows_the_first_episode(name):
             fitgrad.evaluate(env, video=video)
 
 
-def test_tensorboard_reads_every_update():
+@pytest.mark.parametrize("is_watching", [False, True])
+def test_tensorboard_reads_every_update_once_through_a_resume(is_watching):
     run = fitgrad.train("FrozenLake-v1", steps=5000)
-    events = EventAccumulator(str(run.out)).Reload()
+    earlier = EventAccumulator(str(run.out)).Reload()
+    # As after a crash, the records reach further than the checkpoint.
+    (run.out / "checkpoint.bin").unlink()
+    run = fitgrad.train(out=run.out, resume=True, steps=9000)
+    events = (earlier if is_watching else EventAccumulator(str(run.out))).Reload()
     for tag in ("utility", "return", "episode_length", "episode_totals/cost"):
         expected = [(line["steps"], functools.reduce(dict.get, tag.split("/"), line)) for line in run.history]
         np.testing.assert_allclose([(event.step, event.value) for event in events.Scalars(tag)], expected, 1e-6)

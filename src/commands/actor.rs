@@ -1,16 +1,15 @@
 //! `fitgrad actor`.
 
 use crate::context::{Context, Outcome};
-use crate::run::children::CLOSING;
+use crate::run::children::{CLOSING, Children, LOOK};
+use crate::run::tether::Tether;
 use clap::Args;
+use fitgrad_actor::client::{Client, Departure, Supervisor, work};
 use fitgrad_actor::leaving::Leaving;
 use fitgrad_common::{Result, error::Context as _};
-use rustix::process::{Signal, getpgrp, getpid, kill_current_process_group};
 use serde::Deserialize;
-use signal_hook::consts::{SIGINT, SIGTERM};
-use std::fs::File;
-use std::os::fd::AsFd;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 #[derive(Args, Deserialize)]
@@ -27,48 +26,66 @@ pub(crate) struct Actor {
     /// Exit when standard input closes, as it does however the parent ends
     #[arg(long, hide = true)]
     tethered: bool,
+    /// How the last process of this name crashed
+    #[arg(long, hide = true)]
+    after_crash: Option<String>,
 }
 
-/// Ends this process at once. One that `train` started takes along whatever its simulator started.
-fn end(is_tethered: bool) -> ! {
-    if is_tethered && getpgrp() == getpid() {
-        _ = kill_current_process_group(Signal::KILL);
-    }
-    signal_hook::low_level::exit(0)
+/// Once `wait` returns, asks the actor to leave, and ends the process if its simulator will not.
+fn leave_after(leaving: &Leaving, tether: &Option<Arc<Tether>>, wait: impl FnOnce() + Send + 'static) {
+    let (leaving, tether) = (leaving.clone(), tether.clone());
+    std::thread::spawn(move || {
+        wait();
+        leaving.set();
+        std::thread::sleep(CLOSING);
+        tether.iter().for_each(|tether| tether.abandon());
+        signal_hook::low_level::exit(0)
+    });
 }
 
 impl Actor {
-    /// Once `wait` returns, asks the actor to leave, and ends the process if its simulator will not.
-    fn leave_after(&self, leaving: &Leaving, wait: impl FnOnce() + Send + 'static) {
-        let (leaving, is_tethered) = (leaving.clone(), self.tethered);
-        std::thread::spawn(move || {
-            wait();
-            leaving.set();
-            std::thread::sleep(CLOSING);
-            end(is_tethered)
-        });
+    /// Keeps one process at work, until the run ends or this one is `leaving`.
+    fn supervise(&self, client: &Client, context: &Context) -> Result<()> {
+        let is_quiet = !tracing::enabled!(tracing::Level::INFO);
+        let options: Vec<&str> =
+            [("--linger", self.linger), ("--quiet", is_quiet)].iter().filter(|one| one.1).map(|one| one.0).collect();
+        let mut children = Children::spawn(vec![client.name.clone()], &client.join_file, &options, true, context)?;
+        while !client.leaving.is_set() && !children.supervise()? {
+            std::thread::sleep(LOOK);
+        }
+        Ok(())
+    }
+
+    fn work(&self, client: &mut Client) -> Result<Departure> {
+        loop {
+            let departure = work(client)?;
+            if !self.linger || departure == Departure::Left {
+                return Ok(departure);
+            }
+            (0..200).take_while(|_| !client.leaving.is_set()).for_each(|_| std::thread::sleep(Duration::from_millis(50)));
+        }
     }
 
     pub(crate) fn run(self, context: &Context) -> Result<Outcome> {
-        let leaving = Leaving::default();
-        let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM]).or_fail("cannot listen for signals")?;
-        self.leave_after(&leaving, move || _ = signals.forever().next());
-        if self.tethered {
-            // A simulator that reads standard input finds it empty.
-            let mut tether = File::from(std::io::stdin().as_fd().try_clone_to_owned().or_fail("standard input")?);
-            rustix::stdio::dup2_stdin(File::open("/dev/null").or_fail("/dev/null")?).or_fail("standard input")?;
-            self.leave_after(&leaving, move || _ = std::io::copy(&mut tether, &mut std::io::sink()));
+        let (leaving, tether) = (Leaving::default(), self.tethered.then(Tether::take).transpose()?.map(Arc::new));
+        let mut signals = signal_hook::iterator::Signals::new(crate::signals::stopping()).or_fail("cannot listen for signals")?;
+        leave_after(&leaving, &tether, move || _ = signals.forever().next());
+        if let Some(own) = tether.clone() {
+            leave_after(&leaving, &tether, move || own.wait());
         }
-        let name = self.name.unwrap_or_else(|| format!("{}-{}", crate::run::network::host_name(), std::process::id()));
-        let join = if self.join.is_dir() { self.join.join("join.toml") } else { self.join };
-        fitgrad_actor::client::work(&join, &name, &context.host, &leaving)?;
-        while self.linger && !leaving.is_set() {
-            (0..200).take_while(|_| !leaving.is_set()).for_each(|_| std::thread::sleep(Duration::from_millis(50)));
-            fitgrad_actor::client::work(&join, &name, &context.host, &leaving)?;
+        let mut client = Client {
+            join_file: if self.join.is_dir() { self.join.join("join.toml") } else { self.join.clone() },
+            name: self.name.clone().unwrap_or_else(|| format!("{}-{}", crate::run::network::host_name(), std::process::id())),
+            host: context.host.clone(),
+            leaving,
+            supervisor: tether.clone().map(|tether| tether as _),
+            crash: self.after_crash.clone(),
+        };
+        match tether {
+            Some(tether) => tether.end(self.work(&mut client)),
+            None if context.supervises_actor => self.supervise(&client, context)?,
+            None => self.work(&mut client).map(drop)?,
         }
-        if self.tethered {
-            end(true);
-        }
-        Ok(Outcome { json: serde_json::json!({ "name": name }), text: String::new() })
+        Ok(Outcome { json: serde_json::json!({ "name": client.name }), text: String::new() })
     }
 }

@@ -7,9 +7,9 @@ use crate::run::findings::{add_report, add_totals, give_or_take};
 use crate::run::picture::Picture;
 use crate::setup::stored;
 use crate::terminal::{number, table};
-use fitgrad_common::Result;
+use fitgrad_common::{Result, error::listed};
 use fitgrad_learner::assessment::Totals;
-use fitgrad_learner::progress::Stop;
+use fitgrad_learner::progress::{Failures, Stop};
 use fitgrad_learner::tabular::settling::MOST_TOLERANCE_STEPS;
 use serde_json::json;
 
@@ -71,11 +71,16 @@ pub(super) fn conclude(run: &Run, stopped: &Result<Stop>) -> Result<Outcome> {
     rows.extend(found.suboptimality_bound.map(|bound| ["suboptimality bound".into(), number(bound)]));
     rows.extend(found.suboptimality_estimate.map(|estimate| ["suboptimality estimate".into(), number(estimate)]));
     if let Some(exact) = run.exact() {
-        let (totals, listed) = totals(problem, &exact.occupancy);
+        let (totals, words) = totals(problem, &exact.occupancy);
         result["exact"] =
             json!({ "utility": exact.utility, "optimum": exact.optimum, "suboptimality": exact.suboptimality, "totals": totals });
         let optimum = exact.optimum.map_or(String::new(), |optimum| format!(" of an optimum of {}", number(optimum)));
-        rows.extend([["exact utility".into(), number(exact.utility) + &optimum], ["exact totals".into(), listed]]);
+        rows.extend([["exact utility".into(), number(exact.utility) + &optimum], ["exact totals".into(), words]]);
+    }
+    let Failures { count, seeds } = training.failures();
+    result["failed_episodes"] = json!({ "count": count, "seeds": seeds });
+    if *count > 0 {
+        rows.push(["failed episodes".into(), format!("{count}, which no figure here includes; seeds {}", listed(seeds))]);
     }
     if let Some(reason) = shortfall(run, stop) {
         tracing::warn!("{reason}");

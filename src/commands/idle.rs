@@ -57,6 +57,12 @@ pub(super) fn refuse_idle(options: &Train, problem: &Problem) -> Result<()> {
         ),
         ("A budget, --tolerance or --target-return", settings.budget != Budget::default(), has_env, "an --env"),
         ("--round-steps", settings.round_steps != usual.round_steps, has_env, "an --env"),
+        (
+            "--parallel, --prefer or --step-timeout",
+            running.parallel.is_some() || settings.prefers_time || running.step_timeout.is_some(),
+            has_env,
+            "an --env",
+        ),
         ("--actors, --join, --credentials or --linger", has_cluster_options, has_env, "an --env"),
     ];
     if let Some((name, .., needed)) = all.iter().find(|(_, is_given, acts, _)| *is_given && !acts) {

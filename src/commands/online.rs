@@ -9,7 +9,7 @@ use crate::run::{
     children::Children,
     folder::Folder,
     journal::{self, Journal, Seconds},
-    network::Network,
+    network::{Door, Network},
     picture::Trail,
     settings::Recorded,
     truth::{Exact, Truth},
@@ -19,9 +19,9 @@ use fitgrad_actor::rollout::Rollouts;
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::work::{Hosted, Recipe};
 use fitgrad_common::{Error, Result, log::Reading};
-use fitgrad_learner::cluster::{fleet::Fleet, metrics};
+use fitgrad_learner::cluster::fleet::{Fleet, GoOn};
 use fitgrad_learner::problem::Problem;
-use fitgrad_learner::progress::Stop;
+use fitgrad_learner::progress::{Collected, Stop};
 use fitgrad_learner::stored::{Checkpoint, Store};
 use fitgrad_learner::training::Training;
 use fitgrad_learner::utility::Utility;
@@ -51,7 +51,7 @@ pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Res
     let spec = Rollouts::new(&recipe, 0, &*context.host)?.spec().clone();
     let is_hosted = matches!(recipe, Recipe::Hosted(_));
     let settings = options.settings(shape, &spec.spaces)?;
-    let problem = options.goal.problem(spec.clone(), settings, (Origin::Environment, &options.log), &context)?;
+    let problem = options.goal.problem(spec, settings, (Origin::Environment, &options.log), &context)?;
     if !options.out.as_ref().is_some_and(|out| options.resume && out.join("run.toml").exists()) {
         refuse_idle(&options, &problem)?;
     }
@@ -61,25 +61,31 @@ pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Res
     let (truth, network) = (Truth::new(&recipe, &problem)?, Network::bind(&options.running)?);
 
     // Everything that can be refused has been, so only now is the folder touched.
-    let (folder, mut resumed) = (Folder::open(&options)?, (0, 0.0));
-    let (store, checkpoint) = Store::open(&folder.path)?;
-    let training = if let Some(checkpoint) = checkpoint {
+    let folder = Folder::open(&options)?;
+    let reopened = Door::reopen(&options.running, &folder);
+    let begin = || {
+        let (store, checkpoint) = Store::open(&folder.path)?;
+        let Some(checkpoint) = checkpoint else {
+            let training = context.interruptibly(|| {
+                let mut training = Training::new(&problem)?;
+                logged.map_or(Ok(()), |logged| training.head_start(&problem, &logged)).map(|()| training)
+            })?;
+            return Ok((store, training, (0, 0.0)));
+        };
         recorded.require_same(&checkpoint.settings)?;
         let seconds = checkpoint.seconds;
         let training = checkpoint.restore(&problem)?;
-        resumed = (training.clock().steps, seconds);
-        tracing::info!("resuming from {} steps", resumed.0);
-        training
-    } else {
-        let mut training = Training::new(&problem)?;
-        logged.map_or(Ok(()), |logged| training.head_start(&problem, &logged))?;
-        training
+        let steps = training.clock().steps;
+        tracing::info!("resuming from {steps} steps");
+        Ok((store, training, (steps, seconds)))
     };
+    let (store, training, resumed) = begin().inspect_err(|_: &Error| _ = reopened.map(Door::close))?;
     folder.write("run.toml", &recorded.text)?;
-    let (mut fleet, door) = network.open(&options.running, &folder, problem.settings.seed, (recipe, spec))?;
+    let (mut fleet, door) = network.open(&options.running, &folder, recipe, &problem, &training)?;
     let mut run = Run { problem, training, folder, store, recorded, truth, started, resumed, trail: Trail::default() };
     let actors = options.running.actors.filter(|_| run.training.stop(&run.problem).is_none());
-    let mut children = Children::spawn(actors.map_or(0, |count| count.0 as u32), &door.path, is_hosted, &context)?;
+    let names = (0..actors.map_or(0, |count| count.0)).map(|number| format!("local-{number}")).collect();
+    let mut children = Children::spawn(names, &door.path, &["--quiet"], is_hosted, &context)?;
 
     let stopped = match run.train(&mut fleet, &mut children, options.running.checkpoint_every.0, &mut context) {
         Err(Error::Interrupted) => Ok(Stop::Interrupted),
@@ -125,6 +131,28 @@ impl Run {
         self.store.save(checkpoint, &self.training)
     }
 
+    /// Collects what the next update needs, and makes it. Returns the time that it took.
+    fn update(&mut self, fleet: &mut Fleet, go_on: GoOn) -> Result<Duration> {
+        let Self { problem, training, trail, .. } = self;
+        let updates = training.clock().updates;
+        if let Some(stint) = training.stint(problem).cloned() {
+            let window = fleet.window(stint, updates, go_on)?;
+            if !window.finished.is_empty() {
+                *trail = Trail::default();
+            }
+            window.finished.iter().for_each(|(_, collected)| trail.add(problem, &collected.episodes));
+            let began = Instant::now();
+            return fleet.during(go_on, || training.learn_window(problem, window)).map(|()| began.elapsed());
+        }
+        let Collected { episodes, failed } = fleet.round(training.round(problem), go_on)?;
+        if training.assessed_since().is_none_or(|since| since == updates) {
+            *trail = Trail::default();
+        }
+        trail.add(problem, &episodes);
+        let began = Instant::now();
+        fleet.during(go_on, || training.learn_round(problem, &episodes, &failed)).map(|()| began.elapsed())
+    }
+
     fn train(
         &mut self,
         fleet: &mut Fleet,
@@ -136,36 +164,26 @@ impl Run {
             (self.problem.settings.budget, Journal::open(&self.folder.path, self.training.clock().updates)?);
         let (progress, mut saved) = ((!context.shows_progress).then(|| Progress::new(budget.is_set(), 0.0)), Instant::now());
         if self.resumed.0 > 0 {
-            self.publish(None);
+            self.publish(fleet, None);
         }
         loop {
             if let Some(stop) = self.training.stop(&self.problem) {
                 return Ok(stop);
             }
-            let go_on = || children.supervise().map(|()| !(context.interrupted)());
-            let Some(episodes) = fleet.collect(self.training.round(&self.problem), go_on)? else { return Ok(Stop::Interrupted) };
-            children.note_progress();
-            let (updating, before) = (Instant::now(), self.training.clock().updates);
-            if self.training.assessed_since().is_none_or(|since| since == before) {
-                self.trail = Trail::default();
-            }
-            self.training.learn(&self.problem, &episodes)?;
-            let took = updating.elapsed();
-            self.trail.add(&self.problem, &episodes);
-
-            let (exact, clock) = (self.publish(Some(took)), self.training.clock());
+            let took = self.update(fleet, &mut || children.supervise().map(|_| !(context.interrupted)()))?;
+            let (exact, clock) = (self.publish(fleet, Some(took)), self.training.clock());
             let seconds = Seconds { of_run: self.seconds(), of_update: took.as_secs_f64() };
             let record = &journal::line_of(&self.problem, &self.training, seconds, exact.as_ref());
             journal.record(record)?;
             let spent = budget.spent(clock.steps, clock.episodes);
-            progress.iter().for_each(|progress| progress.show(spent.unwrap_or(0.0), || self.status()));
+            progress.iter().for_each(|progress| progress.show(spent.unwrap_or(0.0), || self.status(fleet)));
             let is_asked_to_stop = !context.observers.is_empty()
                 && context.notify(&Update {
                     clock,
                     diagnostics: self.training.diagnostics(),
                     record,
                     spent,
-                    status: &self.status(),
+                    status: &self.status(fleet),
                 });
             if saved.elapsed().as_secs_f64() >= checkpoint_every {
                 journal.sync()?;
@@ -180,7 +198,7 @@ impl Run {
     }
 
     /// What matters most of the last update, first. The bar shows as many of these as fit.
-    fn status(&self) -> String {
+    fn status(&self, fleet: &Fleet) -> String {
         let (found, newest) = (self.training.diagnostics(), self.training.newest());
         let mut parts = vec![
             format!("{} steps", brief(self.training.clock().steps as f64)),
@@ -195,6 +213,7 @@ impl Run {
         parts.extend(others.into_iter().map(total));
         parts.push(format!("utility {}", brief(found.utility)));
         parts.extend(found.suboptimality_bound.map(|bound| format!("suboptimality ≤ {}", brief(bound))));
+        parts.push(fleet.waiting.to_string());
         parts.push(format!("gradient variance {}", brief(found.gradient_variance)));
         parts.join("  ")
     }
@@ -205,9 +224,9 @@ impl Run {
     }
 
     /// Sets the metrics, and returns the exact values.
-    fn publish(&self, took: Option<Duration>) -> Option<Exact> {
+    fn publish(&self, fleet: &Fleet, took: Option<Duration>) -> Option<Exact> {
         let exact = self.exact();
-        metrics::record(&self.problem, &self.training, exact.as_ref().and_then(|exact| exact.suboptimality), took);
+        fleet.metrics.record(&self.problem, &self.training, exact.as_ref().and_then(|exact| exact.suboptimality), took);
         exact
     }
 }

@@ -32,6 +32,13 @@ enum Optimizer {
     Projected,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Preference {
+    Samples,
+    Time,
+}
+
 #[derive(Args, Clone, Serialize, Deserialize)]
 pub(crate) struct Train {
     /// The run folder [default: a new one under runs/]
@@ -86,7 +93,10 @@ pub(crate) struct Method {
     /// The most vector episodes to keep
     #[arg(long, value_name = "MIB", default_value = "1024")]
     replay_size: Count,
-    /// The fewest steps between updates; raise it to keep many actors busy from the start
+    /// What to save when actors outrun the learner: with time, it does less with each step
+    #[arg(long, default_value = "samples")]
+    prefer: Preference,
+    /// The fewest steps between updates
     #[arg(long, value_name = "N", default_value = "1")]
     pub round_steps: Whole<1, 20_000_000>,
     /// A number that shapes how a network learns; docs/settings.md lists them, and none should need changing
@@ -120,6 +130,12 @@ pub(crate) struct Running {
     /// The actor processes that train starts [default: one for each core but one, at most 8]
     #[arg(long, value_name = "N")]
     pub actors: Option<Whole<1, 1024>>,
+    /// The episodes in flight. The result depends on this, and not on how many actors join [default: --actors]
+    #[arg(long, value_name = "N")]
+    pub parallel: Option<Whole<1, 4096>>,
+    /// Restart a simulator whose step or reset takes longer [default: 10, or ten times the slowest so far]
+    #[arg(long, value_name = "SECONDS")]
+    pub step_timeout: Option<Amount>,
     /// The time between checkpoints
     #[arg(long, value_name = "SECONDS", default_value = "30")]
     pub checkpoint_every: Amount,
@@ -175,7 +191,9 @@ impl Train {
             (None, Some(_)) => offline::run(self, shape, context),
             (Some(_), _) => {
                 let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
-                self.running.actors = local.then(|| self.running.actors.unwrap_or(Whole((cores - 1).clamp(1, 8))));
+                let actors = self.running.actors.unwrap_or(Whole(if local { (cores - 1).clamp(1, 8) } else { 1 }));
+                self.running.parallel.get_or_insert(Whole(actors.0));
+                self.running.actors = local.then_some(actors);
                 online::run(self, shape, context)
             }
         }
@@ -236,6 +254,8 @@ impl Train {
             shadow_box: method.shadow_box.0,
             replay_bytes: (method.replay_size.0 as usize).saturating_mul(1 << 20),
             round_steps: method.round_steps.0,
+            parallel: running.parallel.map_or(1, |parallel| parallel.0 as u32),
+            prefers_time: method.prefer == Preference::Time,
             budget: Budget {
                 steps: running.steps.map(|steps| steps.0),
                 episodes: running.episodes.map(|episodes| episodes.0),

@@ -74,10 +74,15 @@ impl Journal {
                 .and_then(|()| File::options().append(true).open(&path))
                 .or_fail(path.display())
         };
-        Ok(Self {
-            progress: start(PROGRESS, kept.iter().flat_map(|record| format!("{record}\n").into_bytes()).collect())?,
-            events: start(EVENTS, tensorboard::header().into_iter().chain(kept.iter().flat_map(tensorboard::scalars)).collect())?,
-        })
+        let progress = start(PROGRESS, kept.iter().flat_map(|record| format!("{record}\n").into_bytes()).collect())?;
+        // A TensorBoard that is running never goes back in a file, and moves on only to one whose name sorts later.
+        let names = fs::read_dir(folder).into_iter().flatten().flatten().filter_map(|entry| entry.file_name().into_string().ok());
+        let earlier: Vec<String> = names.filter(|name| name.starts_with(EVENTS)).collect();
+        let number = earlier.iter().filter_map(|name| name.rsplit('.').next()?.parse::<u32>().ok()).max().unwrap_or(0);
+        let bytes = tensorboard::header().into_iter().chain(kept.iter().flat_map(tensorboard::scalars)).collect();
+        let events = start(&format!("{EVENTS}.{:09}", number.saturating_add(1)), bytes)?;
+        earlier.iter().for_each(|name| _ = fs::remove_file(folder.join(name)));
+        Ok(Self { progress, events })
     }
 
     /// Appends the record of an update.

@@ -8,4 +8,5 @@ pub(crate) mod network;
 pub(crate) mod picture;
 pub(crate) mod settings;
 mod tensorboard;
+pub(crate) mod tether;
 pub(crate) mod truth;

@@ -3,11 +3,16 @@
 use super::folder::Folder;
 use crate::commands::train::Running;
 use fitgrad_common::error::Context;
-use fitgrad_common::{Result, spaces::Spec, work::Recipe};
-use fitgrad_learner::cluster::fleet::Fleet;
+use fitgrad_common::segments::Widths;
+use fitgrad_common::spaces::Spaces;
+use fitgrad_common::{Result, refuse, work::Recipe};
+use fitgrad_learner::cluster::dispatch::Terms;
+use fitgrad_learner::cluster::fleet::{Charter, Fleet};
+use fitgrad_learner::{problem::Problem, training::Training};
 use fitgrad_proto::join::{Credentials, Join};
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::PathBuf;
+use std::time::Duration;
 
 pub(crate) fn host_name() -> String {
     gethostname::gethostname().to_string_lossy().into_owned()
@@ -27,6 +32,17 @@ pub(crate) struct Door {
 }
 
 impl Door {
+    fn path(options: &Running, folder: &Folder) -> PathBuf {
+        options.join.clone().unwrap_or_else(|| folder.path.join("join.toml"))
+    }
+
+    /// Takes back an earlier run's word that it is over, so that actors wait while that is restored. Returns the file if it did.
+    pub(crate) fn reopen(options: &Running, folder: &Folder) -> Option<Self> {
+        let path = Self::path(options, folder);
+        let join = Join { finished: false, ..Join::read(&path).ok().filter(|join| join.finished)? };
+        join.write(&path).ok().map(|()| Self { path, join })
+    }
+
     /// Tells actors that come back too late that the run is over.
     pub(crate) fn close(self) -> Result<()> {
         Join { finished: true, ..self.join }.write(&self.path)
@@ -42,6 +58,15 @@ fn bind(flag: &str, address: &str) -> Result<(TcpListener, SocketAddr)> {
 
 impl Network {
     pub(crate) fn bind(options: &Running) -> Result<Self> {
+        // An empty file is one that `mktemp` has reserved.
+        let is_other =
+            |path: &&PathBuf| path.metadata().is_ok_and(|found| !found.is_file() || found.len() > 0) && !Join::is_at(path);
+        if let Some(path) = options.join.as_ref().filter(is_other) {
+            refuse!(
+                "--join {} is there already, and is not a join file; it would be overwritten, so name another",
+                path.display()
+            );
+        }
         let supplied = options.credentials.as_deref().map(Credentials::read).transpose()?;
         Ok(Self { actors: bind("listen", &options.listen)?, metrics: bind("metrics", &options.metrics)?, supplied })
     }
@@ -62,8 +87,9 @@ impl Network {
         mut self,
         options: &Running,
         folder: &Folder,
-        seed: u64,
-        environment: (Recipe, Spec),
+        recipe: Recipe,
+        problem: &Problem,
+        training: &Training,
     ) -> Result<(Fleet, Door)> {
         let kept = folder.path.join("credentials.toml");
         let credentials = match self.supplied.take() {
@@ -71,12 +97,28 @@ impl Network {
             None if kept.exists() => Credentials::read(&kept)?,
             None => Credentials::generate().and_then(|fresh| fresh.write(&kept).map(|()| fresh))?,
         };
-        let door = Door {
-            path: options.join.clone().unwrap_or_else(|| folder.path.join("join.toml")),
-            join: credentials.join(self.advertised(options)),
-        };
+        let door = Door { path: Door::path(options, folder), join: credentials.join(self.advertised(options)) };
         let invitation = format!("run `fitgrad actor --join {}`", door.path.display());
-        let fleet = Fleet::start((self.actors.0, self.metrics.0), &credentials, seed, environment, invitation.clone())?;
+        let terms = Terms {
+            seed: problem.settings.seed,
+            widths: match &problem.spec.spaces {
+                Spaces::Vector(spaces) => Widths::new(spaces, problem.spec.signals.len()),
+                Spaces::Table(_) => Widths::default(),
+            },
+            step_timeout: options.step_timeout.map(|seconds| Duration::from_secs_f64(seconds.0.min(1e9))),
+            arrived: training.clock().episodes,
+            failed: training.failures().count,
+        };
+        let fleet = Fleet::start(Charter {
+            actors: self.actors.0,
+            metrics: self.metrics.0,
+            credentials: &credentials,
+            environment: (recipe, problem.spec.clone()),
+            terms,
+            parallel: problem.settings.parallel,
+            children: options.actors.map_or(0, |count| count.0 as u32),
+            invitation: invitation.clone(),
+        })?;
         door.join.write(&door.path)?;
         tracing::info!("run folder {}, metrics at http://{}/metrics", folder.path.display(), self.metrics.1);
         if options.actors.is_none() {

@@ -13,6 +13,15 @@ struct Event {
     file_version: Option<String>,
     #[prost(message, optional, tag = "5")]
     summary: Option<Summary>,
+    #[prost(message, optional, tag = "7")]
+    session_log: Option<SessionLog>,
+}
+
+#[derive(Message)]
+struct SessionLog {
+    /// 1 is a start, at which a reader forgets all that it has from that step on.
+    #[prost(int32, tag = "1")]
+    status: i32,
 }
 
 #[derive(Message)]
@@ -36,9 +45,10 @@ fn record(event: Event) -> Vec<u8> {
     [&length[..], &masked(&length), &data, &masked(&data)].concat()
 }
 
-/// The first record of a file.
+/// The first records of a file.
 pub(super) fn header() -> Vec<u8> {
-    record(Event { file_version: Some("brain.Event:2".into()), ..Event::default() })
+    let start = record(Event { session_log: Some(SessionLog { status: 1 }), ..Event::default() });
+    [record(Event { file_version: Some("brain.Event:2".into()), ..Event::default() }), start].concat()
 }
 
 /// The record of one line of `progress.jsonl`.

@@ -89,7 +89,7 @@ fn a_wrong_token_gets_a_message_and_no_work() {
 #[test]
 #[cfg(target_os = "linux")]
 fn no_actor_outlives_train_however_it_ends() {
-    for signal in ["INT", "TERM", "KILL"] {
+    for signal in ["INT", "TERM", "HUP", "KILL"] {
         let scratch = Scratch::new();
         let mut train = scratch.spawn(&format!("train {ENDLESS} --out run --actors 2"), "log");
         eventually("it learns", || scratch.progress("run").len() > 3);
@@ -119,11 +119,14 @@ fn a_resume_takes_a_larger_budget_and_no_other_change() {
 fn a_damaged_checkpoint_gives_way_to_the_previous_one() {
     let scratch = Scratch::new();
     scratch.run("train --env Taxi-v4 --steps 5000 --out run --checkpoint-every 0");
-    let (policy, mut newest) = (scratch.bytes("run/policy.safetensors"), scratch.bytes("run/checkpoint.bin"));
-    newest[100] ^= 1;
-    scratch.write("run/checkpoint.bin", &newest);
-    scratch.fails("train --out run --resume", 0, &["checksum", "previous checkpoint"]);
-    assert!(scratch.bytes("run/policy.safetensors") == policy);
+    let (policy, mut newest) = (scratch.bytes("run/policy.safetensors"), Vec::new());
+    for (place, bits, cause) in [(8, 3u8, "damaged"), (9, 1, "number is wrong"), (100, 1, "checksum")] {
+        newest = scratch.bytes("run/checkpoint.bin");
+        newest[place] ^= bits;
+        scratch.write("run/checkpoint.bin", &newest);
+        scratch.fails("train --out run --resume", 0, &[cause, "previous checkpoint"]);
+        assert!(scratch.bytes("run/policy.safetensors") == policy);
+    }
     ["bin", "previous"].iter().for_each(|name| scratch.write(&format!("run/checkpoint.{name}"), &newest));
     scratch.fails("train --out run --resume", 1, &["no sound checkpoint"]);
 }
@@ -138,6 +141,55 @@ fn a_write_that_fails_loses_no_checkpoint() {
     let output = std::process::Command::new("sh").args(["-c", &limited]).current_dir(scratch.path(".")).output().unwrap();
     assert!(output.status.code() == Some(1) && String::from_utf8_lossy(&output.stderr).contains("checkpoint"), "{output:?}");
     assert_eq!(scratch.run("train --out run --resume --steps 3000")["resumed_from_steps"], steps);
+}
+
+#[test]
+fn the_result_follows_the_episodes_in_flight_and_not_the_actors() {
+    let scratch = Scratch::new();
+    let policy = |options: &str, out: &str| {
+        scratch.run(&format!("train --env Pendulum-v1 --steps 5000 --learning least_updates=0 {options} --out {out}"));
+        scratch.bytes(&format!("{out}/policy.safetensors"))
+    };
+    assert!(policy("--actors 3", "a") == policy("--actors 1 --parallel 3", "b"));
+    assert!(policy("--actors 1", "c") != scratch.bytes("a/policy.safetensors"));
+    assert!(scratch.text("a/run.toml").contains("parallel = 3"));
+    let more = scratch.output("train --out c --resume --steps 12000 --actors 3");
+    assert!(String::from_utf8_lossy(&more.stderr).contains("more than the learner can use with --parallel 1"), "{more:?}");
+}
+
+#[test]
+fn a_signal_breaks_off_an_update_that_would_take_days() {
+    let scratch = Scratch::new();
+    let endless = "--learning updates_per_step=100 --learning most_updates=1e9 --learning narrow_batch=65536";
+    let mut train = scratch.spawn(&format!("train --env CartPole-v1 --steps 1e6 {endless} --out run"), "log");
+    eventually("steps have arrived", || !metrics(&scratch, "log").contains("fitgrad_received_bytes_total 0"));
+    train.signal("HUP");
+    assert_eq!(train.exit_code(), Some(0));
+    assert!(scratch.text("run/result.json").contains("interrupted") && scratch.progress("run").is_empty());
+}
+
+#[test]
+fn only_a_join_file_is_overwritten_by_one() {
+    let scratch = Scratch::new();
+    scratch.write("mine.txt", "notes");
+    scratch.fails("train --env Taxi-v4 --steps 100 --out run --join mine.txt", 2, &["not a join file"]);
+    assert_eq!(scratch.text("mine.txt"), "notes");
+    ["a", "b"].iter().for_each(|out| _ = scratch.run(&format!("train --env Taxi-v4 --steps 100 --out {out} --join door.toml")));
+}
+
+#[test]
+fn connections_past_the_open_files_are_refused_and_the_run_goes_on() {
+    let scratch = Scratch::new();
+    let limited =
+        format!("ulimit -Sn 40; ulimit -Hn 80; exec {} train {ENDLESS} --out run 2> log", env!("CARGO_BIN_EXE_fitgrad"));
+    let _train = Process(std::process::Command::new("sh").args(["-c", &limited]).current_dir(scratch.path(".")).spawn().unwrap());
+    eventually("it learns", || scratch.progress("run").len() > 3);
+    let join = scratch.text("run/join.toml").parse::<toml::Table>().unwrap();
+    let _idle: Vec<_> = (0..100).map(|_| std::net::TcpStream::connect(join["address"].as_str().unwrap()).unwrap()).collect();
+    eventually("it says so", || scratch.text("log").contains("with 80 open files allowed"));
+    let updates = scratch.progress("run").len();
+    eventually("it goes on", || scratch.progress("run").len() > updates);
+    assert!(!metrics(&scratch, "log").contains("fitgrad_refused_peers_total 0"));
 }
 
 /// Kills and freezes processes at random until the run ends. Returns the number of blows.
@@ -180,7 +232,7 @@ fn crashes_and_freezes_leave_the_policy_unchanged() {
         "FrozenLake8x8-v1 --utility entropy --steps 1e7",
         "FrozenLake8x8-v1 --estimator variational --limit cost=0.2 --steps 2e5",
         "FrozenLake-v1 --estimator variance-reduced --utility entropy --steps 1e5",
-        "Pendulum-v1 --steps 12000",
+        "Pendulum-v1 --steps 12000 --parallel 3",
         "CartPole-v1 --estimator variational --steps 1e5",
     ];
     let mut blows = 0;

@@ -13,6 +13,7 @@ mod offline;
 mod protocol;
 mod readers;
 mod reference;
+mod schedules;
 mod stored;
 mod support;
 mod theory;

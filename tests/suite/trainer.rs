@@ -74,7 +74,7 @@ fn a_simulator_is_learned_alike_with_any_seats_and_actors_and_is_closed() {
     for is_table in [true, false] {
         let (scratch, open) = (Scratch::new(), Arc::default());
         let [one, many] = [(1, 1), (7, 3)].map(|(seats, actors)| {
-            let trainer = Panels::trainer(seats, is_table, &open).steps(3000).option("discount", 0.5);
+            let trainer = Panels::trainer(seats, is_table, &open).steps(3000).option("discount", 0.5).option("parallel", 2);
             trainer.actors(actors).out(scratch.path(&seats.to_string())).train().unwrap()
         });
         assert!(one.policy == many.policy && open.load(Ordering::SeqCst) == 0);

@@ -72,7 +72,7 @@ fn the_number_of_actors_does_not_change_the_policy() {
     .enumerate()
     {
         let policy = |actors: u32, seed: u32| {
-            scratch.run(&format!("train --env {options} --actors {actors} --seed {seed} --out {i}-{actors}-{seed}"));
+            scratch.run(&format!("train --env {options} --actors {actors} --parallel 2 --seed {seed} --out {i}-{actors}-{seed}"));
             scratch.bytes(&format!("{i}-{actors}-{seed}/policy.safetensors"))
         };
         let alone = policy(1, 4);

@@ -2,7 +2,7 @@
 
 use super::noise::Noise;
 use crate::environments::control::{State, Task};
-use fitgrad_common::episodes::{Episodes, Steps, VectorSteps};
+use fitgrad_common::episodes::{Episodes, VectorSteps};
 use fitgrad_common::observations::Observations;
 use fitgrad_common::policy::network::{Network, Pass};
 use fitgrad_common::random::{Purpose, Random, stream};
@@ -65,6 +65,5 @@ pub(super) fn run(task: Task, policy: &Network, greedy: bool, seed: u64, order: 
             started <= count
         });
     }
-    let lengths = finished.iter().map(|steps| steps.actions.len() as u32).collect();
-    Episodes { lengths, steps: Steps::Vector(VectorSteps::join(&finished.iter().collect::<Vec<_>>())) }
+    Episodes::of_each(finished)
 }

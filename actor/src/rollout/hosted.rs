@@ -1,16 +1,17 @@
 //! Rollouts of an [`Environment`], with an episode in each of its seats.
 
+use super::Outlet;
 use super::noise::Noise;
 use crate::environments::{Environment, Seat};
 use fitgrad_common::actions::{Slot, realise};
-use fitgrad_common::episodes::{DONE, Dictionary, Episodes, Steps, TableSteps, VectorSteps};
-use fitgrad_common::observations::Observations;
+use fitgrad_common::episodes::{DONE, Dictionary, Episodes, Steps, TableSteps, VectorSteps, all_usable};
+use fitgrad_common::observations::{Element, Observations};
 use fitgrad_common::policy::{Policy, network::Pass, tabular::likeliest};
-use fitgrad_common::random::{Purpose, Random, choose, stream};
-use fitgrad_common::spaces::{Axis, Spaces, Spec, Table, VectorSpaces};
-use fitgrad_common::work::Order;
-use fitgrad_common::{Result, fail, refuse};
-use rand::Rng;
+use fitgrad_common::random::{Random, choose};
+use fitgrad_common::segments::{Segment, Widths};
+use fitgrad_common::spaces::{Axis, Spaces, Spec, Table, VectorSpaces, is_usable};
+use fitgrad_common::work::{Order, REPLACEMENT, episode_stream};
+use fitgrad_common::{Result, fail, refuse, with_numbers};
 use std::ops::Range;
 
 pub(super) struct Driver {
@@ -19,7 +20,8 @@ pub(super) struct Driver {
     spaces: VectorSpaces,
     slots: Vec<Slot>,
     mask_axes: Option<Range<usize>>,
-    signals: usize,
+    signals: Vec<String>,
+    widths: Widths,
     /// Those in use come first.
     seats: Vec<Seat>,
 }
@@ -29,7 +31,40 @@ struct Lane {
     episode: usize,
     random: Random,
     noise: Noise,
+    /// Its steps that have not been sent.
     steps: VectorSteps,
+    /// How many it has completed, and how many of those have been sent.
+    taken: usize,
+    sent: usize,
+}
+
+/// An order, and how to act in it.
+#[derive(Clone, Copy)]
+pub(super) struct Work<'a> {
+    pub policy: &'a Policy,
+    pub greedy: bool,
+    pub seed: u64,
+    pub order: Order,
+}
+
+/// The steps of an order that have not been sent.
+#[derive(Default)]
+struct Unsent {
+    lanes: Vec<Lane>,
+    finished: Vec<Segment>,
+}
+
+impl Unsent {
+    fn take(&mut self, widths: Widths) -> Vec<Segment> {
+        let mut all = std::mem::take(&mut self.finished);
+        for lane in self.lanes.iter_mut().filter(|lane| lane.taken > lane.sent) {
+            let count = lane.taken - lane.sent;
+            all.push(Segment { place: lane.episode as u32, steps: widths.cut(&lane.steps, 0..count, 0), is_last: false });
+            lane.steps = widths.cut(&lane.steps, count..count, 0);
+            lane.sent = lane.taken;
+        }
+        all
+    }
 }
 
 impl Driver {
@@ -38,9 +73,11 @@ impl Driver {
         let slots = described.action.slots.clone();
         let spaces = VectorSpaces::of_form(described.axes, described.parts, described.action);
         let seat = |number| Seat { number, observation: Observations::new(spaces.element()), ..Seat::default() };
-        let (seats, signals) = ((0..environment.seats()).map(seat).collect(), described.signals.len());
+        let (seats, signals) =
+            ((0..environment.seats()).map(seat).collect(), described.signals.iter().map(|signal| signal.name.clone()).collect());
+        let widths = Widths::new(&spaces, described.signals.len());
         // From here on, an error closes it.
-        let driver = Self { environment, is_closed: false, mask_axes: spaces.mask_axes(), spaces, slots, signals, seats };
+        let driver = Self { environment, is_closed: false, mask_axes: spaces.mask_axes(), spaces, slots, signals, widths, seats };
         if driver.seats.is_empty() || described.signals.first().is_none_or(|signal| signal.name != "reward") {
             refuse!("an environment needs a seat, and `reward` as its first signal");
         }
@@ -55,13 +92,32 @@ impl Driver {
         if std::mem::replace(&mut self.is_closed, true) { Ok(()) } else { self.environment.close() }
     }
 
-    pub(super) fn run(&mut self, policy: &Policy, greedy: bool, seed: u64, order: Order) -> Result<Episodes> {
+    /// The episodes of `work`, unless they have gone to the `outlet`.
+    pub(super) fn run(&mut self, work: Work, mut outlet: Option<Outlet>) -> Result<Option<Episodes>> {
+        let mut unsent = Unsent::default();
+        let rolled = self.roll_out(work, &mut unsent, &mut outlet);
+        // The steps before a failure are sent too, so that how many the learner has seen does not depend on the time.
+        if let (Policy::Network(_), Some(mut outlet)) = (work.policy, outlet.filter(|outlet| outlet.has_begun || rolled.is_err()))
+        {
+            return rolled.and(outlet.send(unsent.take(self.widths))).map(|()| None);
+        }
+        rolled?;
+        unsent.finished.sort_unstable_by_key(|episode| episode.place);
+        let finished: Vec<VectorSteps> = unsent.finished.into_iter().map(|episode| episode.steps).collect();
+        let Policy::Tabular(policy) = work.policy else { return Ok(Some(Episodes::of_each(finished))) };
+        let steps = Steps::Table(self.tabulate(&policy.table, &finished, work.order.first.is_multiple_of(REPLACEMENT))?);
+        Ok(Some(Episodes { lengths: finished.iter().map(|steps| steps.len() as u32).collect(), steps }))
+    }
+
+    fn roll_out(&mut self, work: Work, unsent: &mut Unsent, outlet: &mut Option<Outlet>) -> Result<()> {
+        let Work { policy, greedy, seed, order } = work;
         let count = order.count as usize;
-        let mut lanes = (0..count.min(self.seats.len())).map(|i| self.start(i, i, seed, order)).collect::<Result<Vec<_>>>()?;
-        let (mut finished, mut started) = (vec![VectorSteps::default(); count], lanes.len());
+        unsent.lanes = (0..count.min(self.seats.len())).map(|i| self.start(i, i, seed, order)).collect::<Result<_>>()?;
+        let mut started = unsent.lanes.len();
         let mut pass = if let Policy::Network(network) = policy { Some(Pass::new(network)) } else { None };
         let (mut chances, mut action) = (vec![0.0; self.spaces.actions.options()], vec![0.0; self.slots.len()]);
-        while !lanes.is_empty() {
+        while !unsent.lanes.is_empty() {
+            let Unsent { lanes, finished } = unsent;
             let mut outputs = [].chunks_exact(1);
             if let (Policy::Network(network), Some(pass)) = (policy, &mut pass) {
                 let width = pass.width();
@@ -70,7 +126,7 @@ impl Driver {
                     .chunks_exact(width);
             }
             for (lane, seat) in lanes.iter_mut().zip(&mut self.seats) {
-                let (step, outputs) = (lane.steps.log_probabilities.len(), outputs.next().unwrap_or(&[0.0]));
+                let (step, outputs) = (lane.taken, outputs.next().unwrap_or(&[0.0]));
                 let log_probability = match policy {
                     Policy::Network(network) => lane.noise.draw(order.hold, &mut lane.random, |random| {
                         network.act(outputs, &seat.mask, (!greedy).then_some(random), &mut chances, &mut action)
@@ -82,7 +138,7 @@ impl Driver {
                     }
                 };
                 if action.iter().chain(&outputs[..1]).any(|x| !x.is_finite()) {
-                    fail!("an observation is not finite, at step {step} of its episode");
+                    fail!("the policy's action is not finite, at step {step} of its episode");
                 }
                 lane.steps.log_probabilities.push(log_probability);
                 lane.steps.actions.extend(&action);
@@ -93,9 +149,11 @@ impl Driver {
             for i in (0..lanes.len()).rev() {
                 self.record(i, &mut lanes[i].steps)?;
                 let (seat, lane) = (&self.seats[i], &mut lanes[i]);
-                if seat.terminated || seat.truncated || lane.steps.log_probabilities.len() >= order.cut as usize {
-                    lane.steps.terminated.push(seat.terminated);
-                    finished[lane.episode] = std::mem::take(&mut lane.steps);
+                lane.taken += 1;
+                if seat.terminated || seat.truncated || lane.taken >= order.cut as usize {
+                    lane.steps.terminated = vec![seat.terminated];
+                    finished.push(Segment { place: lane.episode as u32, steps: std::mem::take(&mut lane.steps), is_last: true });
+                    lane.sent = lane.taken;
                     if started < count {
                         lanes[i] = self.start(i, started, seed, order)?;
                         started += 1;
@@ -105,23 +163,26 @@ impl Driver {
                     }
                 }
             }
+            let bytes = self.seats[..lanes.len()].iter().map(|seat| seat.observation.bytes()).sum();
+            if let Some(outlet) = outlet
+                && !lanes.is_empty()
+                && outlet.is_due(bytes)
+            {
+                // A table's steps are small, so they travel whole.
+                outlet.send(if pass.is_some() { unsent.take(self.widths) } else { Vec::new() })?;
+            }
         }
-        let lengths = finished.iter().map(|steps| steps.log_probabilities.len() as u32).collect();
-        let steps = match policy {
-            Policy::Tabular(policy) => Steps::Table(self.tabulate(&policy.table, &finished, order.first == 0)?),
-            Policy::Network(_) if count == 1 => Steps::Vector(finished.remove(0)),
-            Policy::Network(_) => Steps::Vector(VectorSteps::join(&finished.iter().collect::<Vec<_>>())),
-        };
-        Ok(Episodes { lengths, steps })
+        Ok(())
     }
 
     /// Starts this `episode` of `order` in the seat at `place`.
     fn start(&mut self, place: usize, episode: usize, seed: u64, order: Order) -> Result<Lane> {
-        let (mut random, mut steps) = (stream(seed, Purpose::Episode, order.first + episode as u64), VectorSteps::default());
+        let (random, seed) = episode_stream(seed, order.first + episode as u64);
+        let mut steps = VectorSteps::default();
         vacate(&mut self.seats[place]);
-        self.environment.reset(&mut self.seats[place], random.next_u32() >> 1)?;
+        self.environment.reset(&mut self.seats[place], seed)?;
         self.record(place, &mut steps)?;
-        Ok(Lane { episode, random, noise: Noise::default(), steps })
+        Ok(Lane { episode, random, noise: Noise::default(), steps, taken: 0, sent: 0 })
     }
 
     /// Checks what the seat at `place` shows, and adds it to the `steps` of its episode.
@@ -131,8 +192,14 @@ impl Driver {
         if seat.observation.len() != axes.len() {
             fail!("an observation has {} numbers, and its space has {}", seat.observation.len(), axes.len());
         }
-        if step > 0 && seat.signals.len() != self.signals {
-            fail!("a step has {} rewards and signals, and {} were declared", seat.signals.len(), self.signals);
+        if step > 0 && seat.signals.len() != self.signals.len() {
+            fail!("a step has {} rewards and signals, and {} were declared", seat.signals.len(), self.signals.len());
+        }
+        if let Some((value, name)) = seat.signals.iter().zip(&self.signals).find(|(value, _)| !is_usable(**value)) {
+            fail!("the signal `{name}` was {value:e}; it must be a number within ±1e15");
+        }
+        if seat.observation.element() != Element::Byte && !with_numbers!(&seat.observation, numbers => all_usable(numbers)) {
+            fail!("an observation is not finite: it has NaN, an infinity or a number beyond ±1e15");
         }
         if ![0, options].contains(&seat.mask.len()) {
             fail!("the action mask has {} entries for {options} options", seat.mask.len());
@@ -157,7 +224,9 @@ impl Driver {
         let (mut steps, mut dictionary, options) = (TableSteps::default(), Dictionary::default(), table.actions.len());
         for episode in episodes {
             let mut now = state(&self.spaces.axes, &episode.observations, 0)?;
-            for (step, (&action, signals)) in episode.actions.iter().zip(episode.signals.chunks_exact(self.signals)).enumerate() {
+            for (step, (&action, signals)) in
+                episode.actions.iter().zip(episode.signals.chunks_exact(self.signals.len())).enumerate()
+            {
                 let mask = episode.masks.get(step * options..(step + 1) * options).unwrap_or_default();
                 steps.barred.extend(table.pairs_of(now).zip(mask).filter(|(_, allowed)| !**allowed).map(|(pair, _)| pair as u32));
                 let (pair, has_ended) =

@@ -3,7 +3,10 @@
 mod control;
 mod hosted;
 mod noise;
+mod outlet;
 mod tabular;
+
+pub use outlet::{Cadence, Outlet};
 
 use crate::environments::{Environment, control::Task};
 use fitgrad_common::episodes::Episodes;
@@ -64,11 +67,17 @@ impl Rollouts {
 
     /// Rolls out the episodes of `order`.
     pub fn run(&mut self, order: Order) -> Result<Episodes> {
+        self.stream(order, None).map(|episodes| episodes.expect("with no outlet they are returned"))
+    }
+
+    /// The same, where a simulator that takes its time sends its steps to any `outlet`, and then returns none.
+    pub fn stream(&mut self, order: Order, outlet: Option<Outlet>) -> Result<Option<Episodes>> {
         let order = Order { cut: order.cut.min(self.spec.time_limit.unwrap_or(u32::MAX)).max(1), ..order };
+        let (greedy, seed) = (self.greedy, self.seed);
         match (&mut self.engine, &self.policy) {
-            (Engine::Model(sampler), Policy::Tabular(policy)) => Ok(sampler.run(policy, self.greedy, self.seed, order)),
-            (Engine::Control(task), Policy::Network(policy)) => Ok(control::run(*task, policy, self.greedy, self.seed, order)),
-            (Engine::Hosted(driver), policy) => driver.run(policy, self.greedy, self.seed, order),
+            (Engine::Model(sampler), Policy::Tabular(policy)) => Ok(Some(sampler.run(policy, greedy, seed, order))),
+            (Engine::Control(task), Policy::Network(policy)) => Ok(Some(control::run(*task, policy, greedy, seed, order))),
+            (Engine::Hosted(driver), policy) => driver.run(hosted::Work { policy, greedy, seed, order }, outlet),
             _ => refuse!("the policy is not for this environment"),
         }
     }

@@ -46,7 +46,15 @@ fn replace(path: &Path, mode: u32, write: impl FnOnce(&mut BufWriter<&File>) -> 
     drop(writer);
     partial.as_file().sync_all()?;
     partial.persist(path)?;
-    File::open(folder)?.sync_all()
+    sync_folder(folder)
+}
+
+/// Makes the renames in `folder` last, on the file systems that can. Some shared ones answer that they cannot.
+pub fn sync_folder(folder: &Path) -> io::Result<()> {
+    match File::open(folder)?.sync_all() {
+        Err(error) if matches!(error.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported) => Ok(()),
+        synced => synced,
+    }
 }
 
 /// What a spreadsheet takes for the start of a formula.

@@ -17,6 +17,7 @@ pub use tally::{Mean, Tally, Totals};
 
 use crate::problem::{Budget, Problem};
 use crate::progress::{Clock, Stop};
+use crate::rounds::Lengths;
 use fitgrad_common::policy::Policy;
 use serde::{Deserialize, Serialize};
 
@@ -91,23 +92,24 @@ impl Assessment {
         self.size.most_episodes - (clock.episodes - self.began.episodes) as f64
     }
 
-    /// The most steps that a whole episode is likely to have, when the run's `longest` had this many. Training may have cut that short.
-    fn worst(&self, longest: u32) -> f64 {
-        self.tally.cut().min(if self.tally.totals.length.count > 0.0 { longest.saturating_mul(4) } else { u32::MAX }).into()
+    /// The most steps that a whole episode is likely to have, given the run's `lengths`. Training may have cut those short.
+    fn worst(&self, lengths: Lengths) -> f64 {
+        let likely = if self.tally.totals.length.count > 0.0 { lengths.longest.saturating_mul(4) } else { u32::MAX };
+        self.tally.cut().min(lengths.fixed().unwrap_or(likely)).into()
     }
 
     /// Whether it has had its planned steps and `least_episodes`, or has no room for more.
-    pub(crate) fn is_complete(&self, clock: Clock, longest: u32, least_episodes: f64) -> bool {
+    pub(crate) fn is_complete(&self, clock: Clock, lengths: Lengths, least_episodes: f64) -> bool {
         let (steps, whole) = (self.steps(clock), self.tally.totals.length.count);
-        let has_room = whole == 0.0 || steps + self.worst(longest) <= self.size.most_steps;
+        let has_room = whole == 0.0 || steps + self.worst(lengths) <= self.size.most_steps;
         self.episodes_left(clock) < 1.0 || steps >= self.size.steps && (whole >= least_episodes || !has_room)
     }
 
-    /// The next episodes, given the run's `longest`.
-    pub(crate) fn batch(&self, clock: Clock, longest: u32) -> Batch {
+    /// The next episodes, given the run's `lengths`, for this many `lanes`.
+    pub(crate) fn batch(&self, clock: Clock, lengths: Lengths, lanes: u32) -> Batch {
         const MOST_STEPS: f64 = (1 << 21) as f64;
         let (size, taken, whole) = (self.size, self.steps(clock), self.tally.totals.length);
-        let length = if whole.count > 0.0 { whole.mean() } else { self.worst(longest) };
+        let length = if whole.count > 0.0 { whole.mean() } else { self.worst(lengths) };
         let left = (size.steps - taken).min(MOST_STEPS);
         let of_whole = if self.tally.cuts.len() > 1 { size.whole_steps - length * whole.count } else { left };
         let mut batch = match self.shorter(left).filter(|_| of_whole <= 0.0 && whole.count >= 2.0 && left > 0.0) {
@@ -115,7 +117,8 @@ impl Assessment {
             None => {
                 // Past its planned steps it goes on for a test that is not yet decided, in batches that grow.
                 let wanted = if left > 0.0 { of_whole.min(left) / length } else { (0.3 * whole.count).min(MOST_STEPS / length) };
-                let count = wanted.ceil().max(2.0 - whole.count).min((size.most_steps - taken) / self.worst(longest));
+                let count = (wanted.ceil().max(2.0 - whole.count) as u32).next_multiple_of(lanes);
+                let count = f64::from(count).min((size.most_steps - taken) / self.worst(lengths));
                 Batch { count: count as u32, cut: self.tally.cut(), length }
             }
         };

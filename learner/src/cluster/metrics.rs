@@ -2,9 +2,9 @@
 
 use crate::problem::Problem;
 use crate::training::Training;
-use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram};
-use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
-use std::sync::LazyLock;
+use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram, with_local_recorder};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
+use std::sync::Arc;
 use std::time::Duration;
 
 const STEPS: &str = "fitgrad_steps_total";
@@ -16,20 +16,26 @@ pub(super) const REISSUED: &str = "fitgrad_reissued_orders_total";
 pub(super) const REFUSED: &str = "fitgrad_refused_peers_total";
 pub(super) const ACTORS: &str = "fitgrad_actors_connected";
 pub(super) const LAG: &str = "fitgrad_policy_lag_updates";
-const FINISHED: &str = "fitgrad_finished";
+pub(super) const FAILED: &str = "fitgrad_failed_episodes_total";
+pub(super) const RESTARTS: &str = "fitgrad_hung_simulators_total";
+pub(super) const LEARNER_WAITING: &str = "fitgrad_learner_waiting_ratio";
+pub(super) const ACTORS_WAITING: &str = "fitgrad_actors_waiting_ratio";
+pub(super) const FINISHED: &str = "fitgrad_finished";
 const UPDATE_TIME: &str = "fitgrad_update_duration_seconds";
 
-const COUNTERS: [(&str, &str); 7] = [
+const COUNTERS: [(&str, &str); 9] = [
     (STEPS, "Steps learned from."),
     (EPISODES, "Episodes learned from."),
     (UPDATES, "Updates of the policy."),
     (BYTES, "Bytes of reports from actors."),
     (REJECTED, "Batches that were malformed or not finite, or whose environment failed."),
     (REISSUED, "Orders given to another actor."),
-    (REFUSED, "Calls refused for their token or protocol version."),
+    (REFUSED, "Calls refused for their token or protocol version, and connections over the limit."),
+    (FAILED, "Episodes that failed on every try, and were replaced."),
+    (RESTARTS, "Simulators that were told to restart, since they gave no step."),
 ];
 
-/// The gauges that an update sets, in the order of [`record`].
+/// The gauges that an update sets, in the order of [`Metrics::record`].
 const FINDINGS: [(&str, &str); 11] = [
     ("fitgrad_utility", "The estimated utility of the policy that would be written."),
     ("fitgrad_utility_std_error", "The standard error of that estimate."),
@@ -56,17 +62,29 @@ const OF_SIGNALS: [(&str, &str); 4] = [
     (DISCOUNTED_LIMIT, "Its limit, if it has one."),
 ];
 
-/// The recorder belongs to the process, so runs that follow each other in one process share it.
-static RECORDER: LazyLock<Option<PrometheusHandle>> = LazyLock::new(|| {
-    let buckets = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0];
-    let handle = PrometheusBuilder::new().set_buckets(&buckets).ok()?.install_recorder().ok()?;
+/// The metrics of one run. Its clones share them.
+#[derive(Clone)]
+pub struct Metrics(Arc<PrometheusRecorder>);
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let buckets = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0];
+        let recorder = PrometheusBuilder::new().set_buckets(&buckets).expect("there are buckets").build_recorder();
+        with_local_recorder(&recorder, describe);
+        Self(recorder.into())
+    }
+}
+
+fn describe() {
     for (name, help) in COUNTERS {
         describe_counter!(name, help);
         counter!(name).increment(0);
     }
     for (name, help) in [
         (ACTORS, "Actors that are connected."),
-        (LAG, "Updates between the newest policy and the one behind the last batch."),
+        (LAG, "The most updates since the policy of an episode that has just ended."),
+        (LEARNER_WAITING, "The share of the last seconds in which the learner waited for episodes."),
+        (ACTORS_WAITING, "The share of the last seconds in which the mean actor waited for an order."),
         (FINISHED, "1 once the run is over."),
     ] {
         describe_gauge!(name, help);
@@ -74,25 +92,35 @@ static RECORDER: LazyLock<Option<PrometheusHandle>> = LazyLock::new(|| {
     }
     FINDINGS.into_iter().chain(OF_SIGNALS).for_each(|(name, help)| describe_gauge!(name, help));
     describe_histogram!(UPDATE_TIME, "The time that an update takes.");
-    Some(handle)
-});
-
-/// Answers every HTTP request on `listener` with the metrics.
-pub(super) fn serve(listener: tokio::net::TcpListener) {
-    let Some(handle) = RECORDER.clone() else {
-        return tracing::warn!("another metrics recorder is installed, so fitgrad serves none");
-    };
-    let page = move || std::future::ready(([("content-type", "text/plain; version=0.0.4")], handle.render()));
-    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(page)).into_future());
 }
 
-/// Publishes whether the run is over.
-pub(super) fn set_finished(finished: bool) {
-    gauge!(FINISHED).set(f64::from(finished));
+impl Metrics {
+    /// Answers every HTTP request on `listener` with them.
+    pub(super) fn serve(&self, listener: tokio::net::TcpListener) {
+        let handle = self.0.handle();
+        let page = move || std::future::ready(([("content-type", "text/plain; version=0.0.4")], handle.render()));
+        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(page)).into_future());
+    }
+
+    pub(super) fn count(&self, name: &'static str, more: u64) {
+        with_local_recorder(&*self.0, || counter!(name).increment(more));
+    }
+
+    pub(super) fn set(&self, name: &'static str, value: f64) {
+        with_local_recorder(&*self.0, || gauge!(name).set(value));
+    }
+
+    /// Publishes the state after an update, and the time that it `took` unless it was restored from a checkpoint.
+    pub fn record(&self, problem: &Problem, training: &Training, exact_suboptimality: Option<f64>, took: Option<Duration>) {
+        with_local_recorder(&*self.0, || record(problem, training, exact_suboptimality, took));
+        // Without this, a histogram's samples pile up until somebody scrapes.
+        if training.clock().updates.is_multiple_of(256) {
+            self.0.handle().run_upkeep();
+        }
+    }
 }
 
-/// Publishes the state after an update, and the time that it `took` unless it was restored from a checkpoint.
-pub fn record(problem: &Problem, training: &Training, exact_suboptimality: Option<f64>, took: Option<Duration>) {
+fn record(problem: &Problem, training: &Training, exact_suboptimality: Option<f64>, took: Option<Duration>) {
     let (clock, found, newest) = (training.clock(), training.diagnostics(), training.newest());
     [(STEPS, clock.steps), (EPISODES, clock.episodes), (UPDATES, clock.updates)]
         .into_iter()
@@ -110,13 +138,10 @@ pub fn record(problem: &Problem, training: &Training, exact_suboptimality: Optio
         let set = |name: &'static str, value: f64| gauge!(name, "signal" => signal.name.clone()).set(value);
         set(EPISODE_TOTAL, newest.of(position).mean());
         set(DISCOUNTED_TOTAL, training.occupancy().get(place).copied().unwrap_or(f64::NAN));
-        // A limit of an earlier run in this process must not stay on show, so one that is absent is NaN.
         for (name, per_episode) in [(EPISODE_LIMIT, true), (DISCOUNTED_LIMIT, false)] {
             let own = problem.goal.limits.iter().filter(|limit| limit.place == place && limit.per_episode == per_episode);
             set(name, own.map(|limit| limit.value).fold(f64::NAN, f64::min));
         }
     }
     took.into_iter().for_each(|took| histogram!(UPDATE_TIME).record(took));
-    // Without this, a histogram's samples pile up until somebody scrapes.
-    RECORDER.iter().for_each(PrometheusHandle::run_upkeep);
 }

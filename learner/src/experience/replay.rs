@@ -70,6 +70,8 @@ pub(crate) struct Replay {
     /// The number of episodes that have been forgotten.
     forgotten: u64,
     bytes: usize,
+    /// How many of the newest are still under way. They are there for one update only.
+    unfinished: usize,
 }
 
 impl Replay {
@@ -97,6 +99,20 @@ impl Replay {
         }
     }
 
+    /// Adds `episodes` that are still under way, until [`Replay::withdraw`] takes them back.
+    pub(crate) fn extend_unfinished(&mut self, episodes: Vec<VectorSteps>, cells: &Cells) {
+        self.unfinished += episodes.len();
+        self.extend(
+            episodes.into_iter().map(|steps| Episode { version: None, steps, pairs: Vec::new(), labels: Labels::default() }),
+            cells,
+        );
+    }
+
+    /// The number of the first of those, or of the next episode if there is none.
+    pub(crate) fn finished_end(&self) -> u64 {
+        self.numbers().end - self.unfinished as u64
+    }
+
     /// Forgets the oldest episodes beyond `most_bytes`. The newest always stays.
     pub(crate) fn trim(&mut self, most_bytes: usize) {
         while self.bytes > most_bytes && self.episodes.len() > 1 {
@@ -114,6 +130,7 @@ impl Replay {
             self.bytes -= newest.bytes();
             self.end -= newest.length() as u64;
             self.starts.pop_back();
+            self.unfinished = self.unfinished.saturating_sub(1);
         }
     }
 

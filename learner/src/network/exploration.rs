@@ -15,41 +15,65 @@ use crate::utility::Utility;
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::Network;
 use fitgrad_common::spaces::Spaces;
+use std::borrow::Cow;
 
 impl NetworkLearner {
     /// The network of the next round.
     pub(super) fn acting(&self, problem: &Problem) -> Network {
         match &self.schedule.trial {
             Some(trial) => trial.clone(),
-            None if self.schedule.wanders && self.schedule.softens => {
-                sharpened(self.policy.clone(), problem.settings.learning.softening.recip())
-            }
+            None if self.schedule.wanders => self.wanderer(&problem.settings.learning).0,
             None => self.policy.clone(),
         }
     }
 
-    /// Decides whether the next round explores, and how.
-    pub(super) fn plan_wandering(&mut self, problem: &Problem, clock: Clock, replay: &Replay) {
+    /// Whether every other round should explore. It decides how, too.
+    pub(super) fn should_wander(&mut self, problem: &Problem, clock: Clock, replay: &Replay) -> bool {
         // While all the policy's episodes earn the same there is no gradient to follow, and wandering costs nothing.
         let is_blind = problem.settings.estimator == Estimator::Fitted && !self.selection.has_varied();
         let explores = (is_blind || is_warming_up(problem, clock, replay)) && self.schedule.cloned.is_none();
         self.schedule.softens = !explores && self.is_missing_reward(problem);
-        self.schedule.wanders = (explores || self.schedule.softens) && self.schedule.trial.is_none() && clock.updates % 2 == 1;
+        explores || self.schedule.softens
     }
 
-    /// Starts the critics afresh if `episodes` change what is known of a deadline, or are the first and lie on a lattice.
-    pub(super) fn watch(&mut self, problem: &Problem, episodes: &Episodes) {
-        let before = (self.schedule.deadline.steps, self.schedule.lattice.inputs());
+    /// Decides whether the next round explores.
+    pub(super) fn plan_wandering(&mut self, problem: &Problem, clock: Clock, replay: &Replay) {
+        self.schedule.wanders =
+            self.should_wander(problem, clock, replay) && self.schedule.trial.is_none() && clock.updates % 2 == 1;
+    }
+
+    /// The network of a round that explores, and for how many steps it keeps its noise.
+    pub(super) fn wanderer(&self, learning: &Learning) -> (Network, u32) {
+        match self.schedule.softens {
+            true => (sharpened(self.policy.clone(), learning.softening.recip()), 1),
+            false => (self.policy.clone(), learning.hold),
+        }
+    }
+
+    fn restart_critics(&mut self, problem: &Problem) {
+        self.estimator =
+            AnyEstimator::new(&self.for_estimator(problem), &self.policy).expect("the class was checked at the start");
+    }
+
+    /// Starts critics that are new afresh if the first `episodes` lie on a lattice.
+    pub(super) fn find_lattice<'a>(&mut self, problem: &Problem, episodes: impl FnOnce() -> Cow<'a, Episodes>) {
         if problem.settings.class == Class::Learned && matches!(&self.estimator, AnyEstimator::Fitted(fitted) if fitted.is_new())
         {
-            self.schedule.lattice = Lattice::of(&self.policy.spaces, &episodes.vector().observations, &problem.settings.learning);
+            let found = Lattice::of(&self.policy.spaces, &episodes().vector().observations, &problem.settings.learning);
+            if found.inputs() != std::mem::replace(&mut self.schedule.lattice, found.clone()).inputs() {
+                self.restart_critics(problem);
+            }
         }
+    }
+
+    /// Starts the critics afresh if `episodes` change what is known of a deadline.
+    pub(super) fn watch_deadline(&mut self, problem: &Problem, episodes: &Episodes) {
+        let before = self.schedule.deadline.steps;
         if problem.objective.horizon.is_none() && matches!(problem.spec.spaces, Spaces::Vector(_)) {
             self.schedule.deadline.observe(episodes, problem.settings.learning.deadline_episodes);
         }
-        if (self.schedule.deadline.steps, self.schedule.lattice.inputs()) != before {
-            self.estimator =
-                AnyEstimator::new(&self.for_estimator(problem), &self.policy).expect("the class was checked at the start");
+        if self.schedule.deadline.steps != before {
+            self.restart_critics(problem);
         }
     }
 

@@ -11,6 +11,7 @@ mod narrowing;
 pub(crate) mod offline;
 mod on_policy;
 mod outcomes;
+pub(crate) mod overlap;
 mod policies;
 pub(crate) mod schedule;
 mod shadow;
@@ -45,6 +46,7 @@ use policies::{first_network, sharpened, sharpened_apart};
 use schedule::{Schedule, is_warming_up, planned_steps, progress, updates_earned};
 use serde::{Deserialize, Serialize};
 use shadow::{Shadows, scored};
+use std::borrow::Cow;
 use std::sync::Arc;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -293,7 +295,8 @@ impl NetworkLearner {
             Spaces::Vector(_) => episodes,
         };
         self.schedule.longest = episodes.lengths.iter().fold(self.schedule.longest, |longest, &length| longest.max(length));
-        self.watch(problem, episodes);
+        self.find_lattice(problem, || Cow::Borrowed(episodes));
+        self.watch_deadline(problem, episodes);
         // A resume may have brought more steps to train with, or lifted the budget.
         let (had_budget, has_budget) = (self.schedule.has_budget, problem.settings.budget.is_set());
         self.calibration.take_if(|_| (had_budget || has_budget) && self.schedule.is_training(problem, clock));
@@ -319,14 +322,15 @@ impl NetworkLearner {
                 self.fit(&self.for_estimator(problem), clock, replay, &shadow_reward, &mut random);
             }
         }
-        let settled = self.settle(problem, clock, test, replay);
+        let settled = self.settle(problem, clock, test, Some(replay));
         self.schedule.trial = self.next_trial(problem, clock, replay);
         self.plan_wandering(problem, clock, replay);
         Lesson { settled, ..self.lesson(problem, clock, test) }
     }
 
     /// Starts calibration when training is over. Returns why a run with no budget could stop, once that is over too.
-    fn settle(&mut self, problem: &Problem, clock: Clock, test: &Test, replay: &Replay) -> Option<Stop> {
+    /// Calibration needs the `replay`, and nothing else in flight.
+    fn settle(&mut self, problem: &Problem, clock: Clock, test: &Test, replay: Option<&Replay>) -> Option<Stop> {
         let (has_budget, steps) = (problem.settings.budget.is_set(), problem.settings.learning.calibration_steps * test.steps);
         if let Some(calibration) = &self.calibration {
             let is_over = (clock.steps - calibration.began) as f64 >= steps.min(2.0 * calibration.began as f64);
@@ -334,7 +338,8 @@ impl NetworkLearner {
         }
         let settled = self.record.verdict(problem, &self.selection, clock.steps).filter(|_| test.is_ripe);
         let is_training = self.schedule.is_training(problem, clock);
-        if !problem.goal.limits.is_empty()
+        if let Some(replay) = replay
+            && !problem.goal.limits.is_empty()
             && (!is_training && !self.schedule.is_tried || !has_budget && settled == Some(Stop::Stalled))
         {
             self.calibration = self.calibration(problem, clock, replay);
@@ -430,7 +435,13 @@ impl NetworkLearner {
             let mut episodes = joined(replay.episodes().iter().skip(first).step_by(every));
             return Some(cloning::clone_behaviour(&mut episodes, policy, cloning::PASSES, learning, &mut random));
         }
-        Some(match cloned {
+        Some(self.as_written(problem, policy))
+    }
+
+    /// `policy`, without whatever noise its goal has no use for.
+    fn as_written(&self, problem: &Problem, policy: Network) -> Network {
+        let learning = &problem.settings.learning;
+        match &self.schedule.cloned {
             Some(cloned) => cloned.sharpened(policy, learning),
             // A cumulative reward needs no randomness.
             None if problem.goal.is_cumulative() => sharpened(policy, learning.sharpness),
@@ -440,7 +451,7 @@ impl NetworkLearner {
                 sharpened_apart(policy, 1.0, learning.sharpness)
             }
             None => policy,
-        })
+        }
     }
 
     /// Scores the policy that made `episodes`.

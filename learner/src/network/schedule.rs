@@ -87,7 +87,7 @@ pub(super) fn updates_earned(problem: &Problem, policy: &Network, clock: Clock, 
             reuse / learning.image_batch as f64
         }
     };
-    ((ratio * steps as f64).ceil() as u64).min(learning.most_updates)
+    ((ratio * steps as f64 / problem.settings.thinning()).ceil() as u64).min(learning.most_updates)
 }
 
 /// Whether `fitted` is still gathering varied data, with its policy as it began.

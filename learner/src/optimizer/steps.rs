@@ -55,6 +55,7 @@ impl Epoch<'_> {
         let rate = self.rate * network.hidden.last().map_or(learning.linear_gain, |&width| (USUAL_WIDTH / width as f64).sqrt());
         let batch = self.rows.len().div_ceil(self.rows.len().div_ceil(self.batch));
         for (number, rows) in self.rows.chunks(batch).enumerate() {
+            crate::halt::Halt::point();
             sweeper.load(network);
             gradient.fill(0.0);
             sweeper.sweep(network, self.steps, rows, Some(&mut gradient), |i, row| each(number * batch + i, row));

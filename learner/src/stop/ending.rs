@@ -231,7 +231,7 @@ impl Ending {
         let Some(assessment) = &self.assessment else { return Verdict::Undecided };
         let (problem, budget) = (at.problem, at.problem.settings.budget);
         let read = || Report::new(&Reading::new(problem, &assessment.policy, &assessment.tally, at.seen).knowing(at.counts));
-        let is_complete = |least_episodes| assessment.is_complete(at.clock, at.lengths.longest, least_episodes);
+        let is_complete = |least_episodes| assessment.is_complete(at.clock, at.lengths, least_episodes);
         let (episodes, cost) = (assessment.tally.totals.length.count, assessment.steps(at.clock));
         let meets = budget
             .target_return

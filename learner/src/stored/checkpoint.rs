@@ -4,6 +4,7 @@
 //! is the version again, so that damage to it shows, and then [`Sections`]. The replay is in files of its own, of the same form.
 
 use super::format_1;
+use super::outline::Outline;
 use super::sections::{self, Restoring, Saving, Sections};
 use crate::experience::replay::Episode;
 use crate::problem::Problem;
@@ -72,6 +73,7 @@ impl Checkpoint {
     /// The state of `training`, but for its replay, which a [`Store`](super::Store) writes.
     pub fn new(training: &mut Training, problem: &Problem, settings: &str, seconds: f64) -> Result<Self> {
         let mut sections = Sections::default();
+        sections.put(sections::SPACES, &Outline::of(&problem.spec));
         training.archive(problem, &mut Saving(&mut sections))?;
         Ok(Self { settings: settings.to_owned(), seconds, sections, replay: ReplayIndex::default(), episodes: Vec::new() })
     }
@@ -101,6 +103,7 @@ impl Checkpoint {
 
     /// The run as it was. `problem` must be the one that its settings describe.
     pub fn restore(self, problem: &Problem) -> Result<Training> {
+        Outline::require_same(&self.sections, &problem.spec)?;
         let mut training = Training::blank(problem)?;
         training.archive(problem, &mut Restoring(&self.sections))?;
         training.resume(problem, self.replay.forgotten, self.episodes);

@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod format_1;
+mod outline;
 pub(crate) mod sections;
 mod store;
 

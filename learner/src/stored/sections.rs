@@ -32,6 +32,9 @@ pub(crate) const FINDINGS: Kind = durable("findings", 1);
 pub(crate) const SEEN: Kind = rebuildable("seen", 1);
 pub(crate) const NEWEST: Kind = rebuildable("newest", 1);
 pub(crate) const ENDING: Kind = rebuildable("ending", 1);
+pub(crate) const OVERLAP: Kind = rebuildable("overlap", 1);
+pub(crate) const FAILURES: Kind = rebuildable("failures", 1);
+pub(crate) const SPACES: Kind = rebuildable("spaces", 1);
 pub(crate) const REPLAY: Kind = durable("replay", 1);
 pub(crate) const EPISODES: Kind = durable("episodes", 1);
 
@@ -76,7 +79,7 @@ impl Sections {
         self.0.insert(kind.name.into(), (kind.version, rmp_serde::to_vec_named(value).expect("plain data can be encoded")));
     }
 
-    fn get<T: DeserializeOwned>(&self, kind: Kind) -> Result<Option<T>> {
+    pub(crate) fn get<T: DeserializeOwned>(&self, kind: Kind) -> Result<Option<T>> {
         match self.0.get(kind.name) {
             Some((version, bytes)) if *version == kind.version => {
                 rmp_serde::from_slice(bytes).map(Some).or_fail(format_args!("its section `{}` is damaged", kind.name))

@@ -7,7 +7,7 @@ use super::sections::{self, Sections};
 use crate::experience::replay::{Episode, Replay};
 use crate::training::Training;
 use fitgrad_common::error::Context;
-use fitgrad_common::files::atomic;
+use fitgrad_common::files::{atomic, sync_folder};
 use fitgrad_common::{Error, Result, fail, refuse};
 use std::path::{Path, PathBuf};
 use std::{fs, io, io::Write};
@@ -82,7 +82,7 @@ impl Store {
                 fs::rename(&newest, previous)?;
             }
             fs::rename(next, &newest)?;
-            fs::File::open(&self.folder)?.sync_all().map(|()| shards)
+            sync_folder(&self.folder).map(|()| shards)
         };
         let shards = save().or_fail(format_args!("cannot write {}", newest.display()))?;
         let needed: std::collections::HashSet<PathBuf> =

@@ -57,6 +57,7 @@ impl Resolvent {
 
     /// `(I - P)⁻¹ b` for values, or `(I - Pᵀ)⁻¹ b` for visits if `forward`. It is NaN if no method converges.
     pub(crate) fn solve(&self, b: &[f64], forward: bool) -> Vec<f64> {
+        crate::halt::Halt::point();
         let (order, matrix, transposed) = match self {
             Self::Dense(lu) => return lu.solve(b, forward),
             Self::Sparse { order, matrix, transposed } => (order, matrix, transposed),

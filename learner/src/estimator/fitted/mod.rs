@@ -11,6 +11,7 @@ pub(crate) use policy_gradient::Anchor;
 use crate::experience::critic_discount;
 use crate::experience::replay::Replay;
 use crate::experience::source::{Source, Support};
+use crate::halt::Halt;
 use crate::optimizer::Optimizer;
 use crate::problem::{Class, Problem};
 use crate::regression::Regression;
@@ -97,7 +98,8 @@ impl Fitted {
     /// Runs one round on `policy`, and describes the gradient at its first step.
     pub(crate) fn update(&mut self, task: Task, policy: &mut Network, random: &mut Random) -> Emphasis {
         // Inside the pool, handing out a minibatch's shards wakes no thread.
-        rayon::scope(|_| self.run(task, policy, random))
+        let halt = Halt::current();
+        rayon::scope(|_| halt.over(|| self.run(task, policy, random)))
     }
 
     fn run(&mut self, task: Task, policy: &mut Network, random: &mut Random) -> Emphasis {
@@ -117,6 +119,7 @@ impl Fitted {
         let (mut layers, mut convolutions) = (policy.mlp().trainable(0), policy.convolutions().trainable());
 
         for _ in 0..lead.max(1) {
+            Halt::point();
             regression.fit(&view.source(policy, &layers, &convolutions), random);
             self.vision.step(task, &mut convolutions, &regression.image_gradients());
         }
@@ -124,6 +127,7 @@ impl Fitted {
         let steps = (task.updates - lead).div_ceil(learning.policy_delay);
         let mut pending = vec![0.0; policy.parameters.len()];
         for step in 0..steps {
+            Halt::point();
             for _ in 0..learning.policy_delay {
                 regression.fit(&view.source(policy, &layers, &convolutions), random);
                 self.vision.step(task, &mut convolutions, &regression.image_gradients());

@@ -26,10 +26,16 @@ impl Returns {
             self.low *= 1.0 - learning.support_shrinking;
             self.high *= 1.0 - learning.support_shrinking;
         }
-        for episode in replay.since(self.seen).chain(replay.spread(REVIEWED_STEPS).filter(|_| may_change)) {
+        // The first few steps of an episode say little of its return.
+        let is_telling = |episode: &&Episode| replay.finished_end() == 0 || episode.length() as f64 * (1.0 - discount) >= 1.0;
+        let finished = replay.since(self.seen).take(replay.finished_end().saturating_sub(self.seen) as usize);
+        for episode in finished
+            .chain(replay.since(replay.finished_end()).filter(is_telling))
+            .chain(replay.spread(REVIEWED_STEPS).filter(|_| may_change))
+        {
             self.include(problem, episode, shadow_reward, discount);
         }
-        self.seen = replay.numbers().end;
+        self.seen = replay.finished_end();
         let range = if self.high > self.low { self.high - self.low } else { 1.0 };
         Support { low: self.low - learning.support_margin * range, width: range * (1.0 + 2.0 * learning.support_margin) }
     }

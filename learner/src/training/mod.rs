@@ -1,11 +1,14 @@
-//! The training loop's core: it asks for a round of episodes, learns from them, and says when to stop.
+//! The training loop's core: it asks for episodes, learns from them, and says when to stop.
+
+mod overlap;
 
 use crate::assessment::{Report, Seen, Totals};
 use crate::experience::replay::{Episode, Replay};
+use crate::halt::Halt;
 use crate::network::NetworkLearner;
 use crate::objective::LONGEST_EPISODE;
 use crate::problem::{Estimator, Problem};
-use crate::progress::{Clock, Diagnostics, Lesson, Stop};
+use crate::progress::{Clock, Diagnostics, Failures, Lesson, Stop};
 use crate::rounds::Lengths;
 use crate::stop::ending::{Ending, Situation, Verdict};
 use crate::stored::sections::{self, Archive};
@@ -15,14 +18,13 @@ use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::Policy;
 use fitgrad_common::work::Order;
 use fitgrad_common::{Error, Result, fail, refuse};
+use overlap::Overlap;
 
 /// The totals of a large round are those of its last episodes with about this many steps.
 const NEWEST_STEPS: usize = 20_000;
 
 /// The episodes to collect before the next update.
 pub struct Round {
-    /// The number of the policy.
-    pub version: u64,
     /// The policy to collect them with.
     pub policy: Policy,
     /// The episodes.
@@ -49,6 +51,8 @@ pub struct Training {
     seen: Seen,
     newest: Totals,
     ending: Ending,
+    overlap: Overlap,
+    failures: Failures,
 }
 
 impl Training {
@@ -83,6 +87,8 @@ impl Training {
             seen: Seen::default(),
             newest: Totals::default(),
             ending: Ending::default(),
+            overlap: Overlap::default(),
+            failures: Failures::default(),
         })
     }
 
@@ -94,6 +100,8 @@ impl Training {
         archive.section(sections::SEEN, &mut self.seen)?;
         archive.section(sections::NEWEST, &mut self.newest)?;
         archive.section(sections::ENDING, &mut self.ending)?;
+        archive.section(sections::OVERLAP, &mut self.overlap)?;
+        archive.section(sections::FAILURES, &mut self.failures)?;
         match &mut self.learner {
             Learner::Table(learner) => learner.archive(archive),
             Learner::Network(learner) => learner.archive(problem, self.clock, archive),
@@ -162,11 +170,11 @@ impl Training {
 
     /// The next round, sized so that the budget is overshot by at most a tenth or a few episodes.
     pub fn round(&self, problem: &Problem) -> Round {
-        let (first, version) = (self.clock.episodes, self.clock.updates);
+        let first = self.clock.episodes;
         if let Some(assessment) = &self.ending.assessment {
-            let batch = assessment.batch(self.clock, self.lengths.longest);
+            let batch = assessment.batch(self.clock, self.lengths, problem.settings.parallel);
             let order = Order::new(first, batch.count, batch.cut);
-            return Round { version, policy: assessment.policy.clone(), order, length: batch.length };
+            return Round { policy: assessment.policy.clone(), order, length: batch.length };
         }
         let problem = &self.for_learner(problem);
         let wish = match &self.learner {
@@ -175,16 +183,29 @@ impl Training {
         };
         let batch = self.lengths.batch(problem, self.clock, &wish);
         let order = Order { first, count: batch.count, cut: batch.cut, hold: wish.hold };
-        Round { version, policy: wish.policy, order, length: batch.length }
+        Round { policy: wish.policy, order, length: batch.length }
     }
 
     /// Learns from the episodes of the round that was asked for. After an error, everything is as it was before.
     pub fn learn(&mut self, problem: &Problem, episodes: &Episodes) -> Result<()> {
+        self.learn_round(problem, episodes, &[])
+    }
+
+    /// The same, where others stand in for the episodes that `failed`.
+    pub fn learn_round(&mut self, problem: &Problem, episodes: &Episodes, failed: &[u64]) -> Result<()> {
+        self.undoably(problem, |this| {
+            this.failures.add(problem.settings.seed, failed);
+            this.update(problem, episodes)
+        })
+    }
+
+    /// Runs an `update`, and undoes it if it fails or is halted.
+    fn undoably(&mut self, problem: &Problem, update: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         // An update only adds to the replay, so that needs no copy.
         let replay = std::mem::take(&mut self.replay);
         let (before, kept) = (self.clone(), replay.numbers().end);
         self.replay = replay;
-        let result = self.update(problem, episodes);
+        let result = Halt::catch(|| update(self));
         match problem.goal.check().and(result) {
             Ok(()) => self.replay.trim(problem.settings.replay_bytes),
             Err(error) => {
@@ -203,15 +224,13 @@ impl Training {
             episodes: self.clock.episodes + episodes.lengths.len() as u64,
             updates: self.clock.updates + 1,
         };
-        self.lengths.observe(episodes);
-        let has_no_end = problem.spec.time_limit.is_none() && problem.objective.horizon.is_none();
-        if has_no_end && self.lengths.longest == LONGEST_EPISODE && self.clock.updates == 1 {
+        self.lengths.observe(episodes, cut);
+        if problem.needs_ends() && self.lengths.longest == LONGEST_EPISODE && self.clock.updates == 1 {
             let found = format!("episodes must end, and one was still going after {LONGEST_EPISODE} steps; pass --horizon");
             if problem.objective.total().is_infinite() {
                 refuse!("with --discount 1 {found}, or a discount under 1");
-            } else if problem.goal.limits.iter().any(|limit| limit.per_episode) {
-                refuse!("with --episode-limit {found}, or use --limit");
             }
+            refuse!("with --episode-limit {found}, or use --limit");
         }
         self.seen.observe(&problem.spec, episodes, cut);
         let is_ending = self.ending.assessment.as_ref().is_some_and(|assessment| assessment.cause != Stop::Target);
@@ -240,6 +259,10 @@ impl Training {
             Learner::Table(learner) => learner.learn(&own, self.clock, episodes, &test, is_last),
             Learner::Network(learner) => learner.learn(&own, self.clock, episodes, &test, &mut self.replay),
         };
+        self.take_lesson(problem)
+    }
+
+    fn take_lesson(&mut self, problem: &Problem) -> Result<()> {
         if self.lesson.diagnostics.utility.is_nan() {
             fail!("the utility is NaN after {} steps: it is not defined there, or a solve did not converge", self.clock.steps);
         }
@@ -248,7 +271,11 @@ impl Training {
     }
 
     fn assess_if_due(&mut self, problem: &Problem) {
-        if let Some(cause) = self.ending.cause(self.situation(problem)).filter(|_| self.ending.assessment.is_none()) {
+        if let Some(cause) = self
+            .ending
+            .cause(self.situation(problem))
+            .filter(|_| self.ending.assessment.is_none() && self.overlap.stint.is_none())
+        {
             let policy = self.policy(problem);
             self.with_ending(problem, |ending, at| ending.begin(at, cause, policy));
             // A budget of episodes may have none left.
@@ -300,13 +327,18 @@ impl Training {
     pub fn stop(&self, problem: &Problem) -> Option<Stop> {
         match &self.ending.assessment {
             Some(assessment) => assessment.report.as_ref().map(|_| assessment.cause),
-            None => problem.settings.budget.reached(self.clock),
+            None => problem.settings.budget.reached(self.clock).filter(|_| self.overlap.stint.is_none()),
         }
     }
 
     /// How far the run has come.
     pub fn clock(&self) -> Clock {
         self.clock
+    }
+
+    /// The episodes that failed on every try.
+    pub fn failures(&self) -> &Failures {
+        &self.failures
     }
 
     /// What the last update found.
