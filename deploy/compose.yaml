@@ -4,6 +4,7 @@ x-fitgrad: &fitgrad
   pull_policy: never
   init: true
   read_only: true
+  tmpfs: [/tmp]
   cap_drop: [ALL]
   restart: on-failure
 
@@ -12,13 +13,15 @@ services:
     <<: *fitgrad
     build:
       context: ..
-      dockerfile: deploy/Dockerfile
+      dockerfile: deploy/${DOCKERFILE:-Dockerfile}
       args:
         BUILDER_IMAGE: ${BUILDER_IMAGE:-rust:1.95-bookworm}
         BASE_IMAGE: ${BASE_IMAGE:-debian:bookworm-slim}
+        PYTHON_IMAGE: ${PYTHON_IMAGE:-python:3.12-slim-bookworm}
+        PACKAGES: ${PACKAGES:-}
     command: >-
       learner --out /data/run --resume --linger --checkpoint-every 5 --join /join/join.toml
-      --listen 0.0.0.0:7700 --advertise learner --metrics 0.0.0.0:9700
+      --listen 0.0.0.0:7700 --advertise learner --metrics 0.0.0.0:9700 --parallel ${ACTORS:-2}
       ${FITGRAD_OPTIONS:---env FrozenLake8x8-v1 --utility entropy --steps 2e10}
     volumes: [data:/data, join:/join]
 

@@ -50,6 +50,7 @@ PANELS = [
     ),
     ("Policy lag", False, {"updates": "fitgrad_policy_lag_updates"}),
     ("Actors", False, {"connected": "fitgrad_actors_connected"}),
+    ("Waiting", False, {"learner": "fitgrad_learner_waiting_ratio", "actors": "fitgrad_actors_waiting_ratio"}),
     ("Time in updates", False, {"share of the time": "rate(fitgrad_update_duration_seconds_sum[30s])"}),
     (
         "Faults in the last minute",
@@ -58,6 +59,8 @@ PANELS = [
             "orders reissued": "increase(fitgrad_reissued_orders_total[1m])",
             "batches rejected": "increase(fitgrad_rejected_batches_total[1m])",
             "peers refused": "increase(fitgrad_refused_peers_total[1m])",
+            "episodes failed": "increase(fitgrad_failed_episodes_total[1m])",
+            "simulators hung": "increase(fitgrad_hung_simulators_total[1m])",
         },
     ),
 ]
@@ -70,7 +73,7 @@ def render() -> str:
         panel.datasource(DataSourceRef(type_val="prometheus", uid="prometheus"))
         if logarithmic:
             panel.scale_distribution(common.ScaleDistributionConfig().type(ScaleDistribution.LOG).log(10))
-        for letter, (name, query) in zip("ABC", queries.items(), strict=False):
+        for letter, (name, query) in zip("ABCDE", queries.items(), strict=False):
             panel.with_target(prometheus.Dataquery().ref_id(letter).expr(query).legend_format(name))
         board.with_panel(panel)
     return str(JSONEncoder(sort_keys=True, indent=1).encode(board.build()))

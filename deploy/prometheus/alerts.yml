@@ -1,6 +1,20 @@
 groups:
   - name: fitgrad
     rules:
+      # The others need the learner's metrics, so they fall silent with it. One that had finished may go.
+      - alert: FitgradLearnerDown
+        expr: >-
+          (up{job="fitgrad"} == 0 unless on (instance) last_over_time(fitgrad_finished[1w]) == 1)
+          or on (instance) (last_over_time(fitgrad_finished[1h]) == 0 unless fitgrad_finished)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The learner does not answer, and its run is not over.
+      - alert: FitgradEpisodesFail
+        expr: increase(fitgrad_failed_episodes_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Some episodes fail on every try.
       - alert: FitgradNoActors
         expr: fitgrad_actors_connected == 0 and fitgrad_finished == 0
         for: 2m

@@ -13,20 +13,42 @@ fitgrad=${FITGRAD:-fitgrad}
 out=${1:?usage: train.sbatch RUN_FOLDER [options of fitgrad learner]}
 shift
 
-"$fitgrad" learner --out "$out" --resume --listen 0.0.0.0:0 --advertise "$SLURMD_NODENAME" "$@" &
+updates() { cat "$out/progress.jsonl" 2>/dev/null | wc -l; }
+is_running() { kill -0 "$1" 2>/dev/null; }
+before=$(updates)
+
+# A node's name need not be that of a host, and its address is what Slurm itself connects to.
+address=$(scontrol show node "$SLURMD_NODENAME" | sed -n 's/.*NodeAddr=\([^ ]*\).*/\1/p')
+"$fitgrad" learner --out "$out" --resume --listen 0.0.0.0:0 --advertise "${address:-$(hostname)}" --parallel "${SLURM_NTASKS:-1}" "$@" &
 learner=$!
-srun --kill-on-bad-exit=0 "$fitgrad" actor --join "$out/join.toml" &
-actors=$!
 
 # On SIGTERM the learner writes a checkpoint and exits.
-requeue=
+requeue= actors= deserted=0
 trap 'requeue=yes; kill -TERM $learner' USR1
 trap 'kill -TERM $learner' TERM
-while true; do
-    wait $learner
-    status=$?
-    kill -0 $learner 2>/dev/null || break
+while is_running $learner; do
+    # The join file of a run that is being extended says that it is over, until the learner writes it again.
+    if grep -qs '^finished = false' "$out/join.toml"; then
+        if [ -z "$actors" ]; then
+            srun --kill-on-bad-exit=0 "$fitgrad" actor --join "$out/join.toml" &
+            actors=$!
+        elif ! is_running $actors && ((++deserted == 1)); then
+            echo "srun has ended, so the run has no actors; stopping the learner" >&2
+            kill -TERM $learner
+        fi
+    fi
+    sleep 0.2
 done
-kill $actors 2>/dev/null
-[ -z "$requeue" ] || scontrol requeue "$SLURM_JOB_ID"
-exit $status
+wait $learner
+status=$?
+[ -z "$actors" ] || kill $actors 2>/dev/null
+
+if [ -n "$requeue" ] && [ $status = 0 ] && ! grep -qs '^finished = true' "$out/join.toml"; then
+    if [ "$(updates)" -gt "$before" ]; then
+        scontrol requeue "$SLURM_JOB_ID"
+    else
+        echo "the job made no update before its time ran out, so it is not requeued; give it a longer --time" >&2
+        status=1
+    fi
+fi
+exit $((status ? status : deserted > 0))

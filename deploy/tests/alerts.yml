@@ -41,3 +41,31 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: "The data are worth under 1,000 steps of the current policy."}
       - {eval_time: 25m, alertname: FitgradPoorCoverage}
+
+  - name: a learner that is down matters unless it had finished
+    interval: 1m
+    input_series:
+      - {series: 'up{job="fitgrad", instance="crashed"}', values: 1x4 0x10}
+      - {series: 'fitgrad_finished{job="fitgrad", instance="crashed"}', values: 0x4 stale}
+      - {series: 'up{job="fitgrad", instance="done"}', values: 1x4 0x10}
+      - {series: 'fitgrad_finished{job="fitgrad", instance="done"}', values: 0x2 1x1 stale}
+      - {series: 'fitgrad_finished{job="pods", instance="gone"}', values: 0x4 stale}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: FitgradLearnerDown}
+      - eval_time: 9m
+        alertname: FitgradLearnerDown
+        exp_alerts:
+          - exp_labels: {severity: critical, job: fitgrad, instance: crashed}
+            exp_annotations: &down {summary: "The learner does not answer, and its run is not over."}
+          - exp_labels: {severity: critical, job: pods, instance: gone}
+            exp_annotations: *down
+
+  - name: episodes that fail
+    interval: 1m
+    input_series:
+      - {series: fitgrad_failed_episodes_total, values: 0x4 1x30}
+    alert_rule_test:
+      - eval_time: 8m
+        alertname: FitgradEpisodesFail
+        exp_alerts: [{exp_labels: {severity: warning}, exp_annotations: {summary: Some episodes fail on every try.}}]
+      - {eval_time: 25m, alertname: FitgradEpisodesFail}

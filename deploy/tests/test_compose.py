@@ -2,8 +2,11 @@
 
 import json
 import os
+import re
 import runpy
 import shutil
+import sys
+import sysconfig
 import urllib.parse
 import urllib.request
 from pathlib import Path
@@ -13,6 +16,7 @@ import yaml
 
 DEPLOY = Path(__file__).resolve().parents[1]
 DEBIAN = Path(os.environ["DEBIAN_FILES"])
+COMPOSE = os.environ["COMPOSE"]
 NAME = f"fitgrad-test-{os.getpid()}"
 OPTIONS = "--env FrozenLake8x8-v1 --utility entropy --steps 3e9"
 
@@ -34,48 +38,91 @@ def test_the_alerts_fire_when_they_should(run):
     assert "SUCCESS" in run("promtool", "test", "rules", DEPLOY / "tests/alerts.yml")
 
 
+class Project:
+    """The compose file, with images that are made of `root` as it is at the time."""
+
+    def __init__(self, run, folder):
+        self.run, self.folder, self.root = run, folder, folder / "root"
+        for name in ("bin", "lib", "lib64"):
+            shutil.copytree(DEBIAN / name, self.root / name, symlinks=True)
+        for name in ("sh", "mkdir", "cp"):
+            (self.root / "bin" / name).symlink_to("busybox")
+        self.env = os.environ | {"FITGRAD_IMAGE": f"{NAME}:fitgrad", "PROMETHEUS_PORT": "0", "GRAFANA_PORT": "0"}
+
+    def image(self, kind, *changes):
+        self.run("tar", "-C", self.root, "-cf", self.folder / "image.tar", ".")
+        changes = (f"--change={change}" for change in ("ENV PATH=/bin", *changes))
+        self.run("docker", "import", *changes, self.folder / "image.tar", f"{NAME}:{kind.lower()}")
+        self.env[f"{kind}_IMAGE"] = f"{NAME}:{kind.lower()}"
+
+    def script(self, name, text):
+        (self.root / "bin" / name).write_text(f"#!/bin/sh\n{text}\n")
+        (self.root / "bin" / name).chmod(0o755)
+
+    def __call__(self, *arguments):
+        # Today's Compose builds only through Buildx, so that is left to version 1 where it is installed.
+        program = shutil.which("docker-compose") if arguments[0] == "build" else COMPOSE
+        return self.run(program, "-p", NAME, *arguments, env=self.env, cwd=DEPLOY).strip()
+
+
 @pytest.fixture
-def compose(run, fitgrad, tmp_path):
-    root = tmp_path / "root"
-    for folder in ("bin", "lib", "lib64"):
-        shutil.copytree(DEBIAN / folder, root / folder, symlinks=True)
-    (root / "bin/sh").symlink_to("busybox")
-
-    def image(kind, *changes):
-        run("tar", "-C", root, "-cf", tmp_path / "image.tar", ".")
-        run(
-            "docker",
-            "import",
-            "--change=ENV PATH=/bin",
-            *(f"--change={change}" for change in changes),
-            tmp_path / "image.tar",
-            f"{NAME}:{kind}",
-        )
-        return f"{NAME}:{kind}"
-
-    env = os.environ | {"BASE_IMAGE": image("base"), "GRAFANA_IMAGE": image("grafana", 'CMD ["busybox", "sleep", "3600"]')}
-    shutil.copy(DEBIAN / "usr/bin/prometheus", root / "bin")
-    env["PROMETHEUS_IMAGE"] = image("prometheus", 'ENTRYPOINT ["prometheus"]')
-    # The builder's `cargo` hands over the program that is built already.
-    shutil.copy(fitgrad, root / "built")
-    (root / "bin/cargo").write_text("#!/bin/sh\nmkdir -p target/release && busybox cp /built target/release/fitgrad\n")
-    (root / "bin/cargo").chmod(0o755)
-    (root / "bin/mkdir").symlink_to("busybox")
-    env |= {"BUILDER_IMAGE": image("builder"), "FITGRAD_IMAGE": f"{NAME}:fitgrad", "FITGRAD_OPTIONS": OPTIONS}
-    env |= {"PROMETHEUS_PORT": "0", "GRAFANA_PORT": "0", "ACTORS": "3"}
-    program = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
-
-    def compose(*arguments):
-        return run(*program, "-p", NAME, "-f", DEPLOY / "compose.yaml", *arguments, env=env).strip()
-
-    yield compose
-    print(compose("logs", "--tail=20"))
-    compose("down", "--volumes", "--timeout=1")
+def compose(run, tmp_path):
+    yield (project := Project(run, tmp_path))
+    print(project("logs", "--tail=20"))
+    project("down", "--volumes", "--timeout=1")
     run("docker", "rmi", *run("docker", "images", "--format={{.Repository}}:{{.Tag}}", NAME).split())
 
 
+def test_the_project_is_called_fitgrad(run):
+    assert json.loads(run(COMPOSE, "-f", DEPLOY / "compose.yaml", "config", "--format=json"))["name"] == "fitgrad"
+
+
+def test_the_python_image_trains_a_gymnasium_task(compose, run, eventually, tmp_path):
+    # The builder's `pip` hands over the wheel that is built already.
+    shutil.copytree(os.environ["WHEELS"], compose.root / "built")
+    compose.script("apt-get", "true")
+    compose.script("pip", "cp -r /built /wheels")
+    compose.image("BUILDER")
+    shutil.rmtree(compose.root / "built")
+    # This machine's Python, with the libraries that it loads and the wheel's requirements.
+    home, unused = compose.root / sys.base_prefix.lstrip("/"), shutil.ignore_patterns("site-packages", "test", "*.a")
+    library = Path(sysconfig.get_path("stdlib"))
+    shutil.copytree(library, compose.root / library.relative_to("/"), ignore=unused)
+    packages = Path(sysconfig.get_path("purelib", vars={"base": home}))
+    packages.mkdir(parents=True)
+    for name in ("pip", "numpy", "gymnasium", "cloudpickle", "farama_notifications", "typing_extensions"):
+        run("cp", "-r", *Path(sysconfig.get_path("purelib")).glob(f"{name}*"), packages)
+    program = Path(sys.executable).resolve()
+    loaded = run("ldd", program, *library.glob("lib-dynload/*.so"), *packages.glob("numpy/_core/_multiarray_umath*.so"))
+    for path in {program, *map(Path, re.findall(r"=> (/\S+)", loaded))}:
+        if tmp_path not in path.parents and not (copy := compose.root / path.relative_to("/")).exists():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(path, copy)
+    (compose.root / "bin/python3").symlink_to(program)
+    (compose.root / "tmp").mkdir(exist_ok=True)
+    compose.image("PYTHON")
+
+    compose.env |= {"DOCKERFILE": "Dockerfile.python", "FITGRAD_OPTIONS": "--env gym:Acrobot-v1 --steps 3000"}
+    compose("build")
+    compose("up", "--detach", "learner", "actor")
+    assert run("docker", "wait", *compose("ps", "--all", "-q", "actor").split()).split() == ["0"] * 2
+    compose("cp", "learner:/data/run", tmp_path)
+    assert json.loads((tmp_path / "run/result.json").read_text())["stopped"] == "steps"
+
+
 def test_a_cluster_survives_a_kill_a_pause_and_a_cut(compose, run, eventually, fitgrad, tmp_path):
+    compose.image("BASE")
+    compose.image("GRAFANA", 'CMD ["busybox", "sleep", "3600"]')
+    shutil.copy(DEBIAN / "usr/bin/prometheus", compose.root / "bin")
+    compose.image("PROMETHEUS", 'ENTRYPOINT ["prometheus"]')
+    # The builder's `cargo` hands over the program that is built already.
+    shutil.copy(fitgrad, compose.root / "built")
+    compose.script("cargo", "mkdir -p target/release && cp /built target/release/fitgrad")
+    compose.image("BUILDER")
+    compose.env |= {"FITGRAD_OPTIONS": OPTIONS, "ACTORS": "2"}
+    compose("build")
     compose("up", "--detach")
+    compose("up", "--detach", "--no-recreate", "--scale", "actor=3")
     address, learner, actors = (
         compose("port", "prometheus", "9090"),
         compose("ps", "-q", "learner"),
@@ -106,9 +153,9 @@ def test_a_cluster_survives_a_kill_a_pause_and_a_cut(compose, run, eventually, f
         for target in panel["targets"]:
             eventually(lambda target=target: query(target["expr"]))
 
-    run(fitgrad, "train", *OPTIONS.split(), "--out", tmp_path / "calm")
+    run(fitgrad, "train", *OPTIONS.split(), "--parallel=2", "--out", tmp_path / "calm")
     eventually(lambda: query("fitgrad_finished == 1"))
     assert run("docker", "wait", *actors).split() == ["0"] * 3
-    run("docker", "cp", f"{learner}:/data/run", tmp_path / "run")
+    compose("cp", "learner:/data/run", tmp_path)
     assert json.loads((tmp_path / "run/result.json").read_text())["resumed_from_steps"] > 0
     assert (tmp_path / "run/policy.safetensors").read_bytes() == (tmp_path / "calm/policy.safetensors").read_bytes()

@@ -47,6 +47,20 @@ def test_an_api_server_accepts_the_chart(run, eventually, namespace, values, tmp
     assert json.loads(stored)["info"]["status"] == "deployed" and "replicas: 64" in stored
 
 
+def test_a_users_options_replace_the_demonstration_and_may_be_maps(run, values, fitgrad, tmp_path):
+    def arguments(*more):
+        objects = yaml.safe_load_all(run("helm", "template", "demo", CHART, *values, *more))
+        learner = next(item for item in objects if item and item["kind"] == "StatefulSet")
+        return learner["spec"]["template"]["spec"]["containers"][0]["args"][8:]
+
+    assert arguments() == ["--env=FrozenLake8x8-v1", "--parallel=4", "--steps=2e10", "--utility=entropy"]
+    options = {"env": "FrozenLake-v1", "limit": {"cost": 0.9}, "range": {"cost": [0, 1]}, "steps": 20000, "horizon": None}
+    given = arguments(f"--set-json=options={json.dumps(options)}", "--set=actors.replicas=3")
+    assert given == ["--env=FrozenLake-v1", "--limit=cost=0.9", "--parallel=3", "--range=cost=0:1", "--steps=20000"]
+    run(fitgrad, "train", *given, "--out", tmp_path / "run")
+    assert arguments("--set=options.utility.entropy=2,options.parallel=9")[1:] == ["--parallel=9", "--utility=entropy:2"]
+
+
 def test_the_rendered_commands_train_together(run, eventually, namespace, fitgrad, tmp_path):
     run(fitgrad, "credentials", "--advertise", "127.0.0.1:7700", "--out", tmp_path / "made")
     secrets = [f"--set-file=secret.{name}={tmp_path}/made/{name}.toml" for name in ("credentials", "join")]

@@ -1,12 +1,10 @@
-# An image built from deploy/Dockerfile, in a registry that the cluster can reach.
+# An image built from deploy/Dockerfile or deploy/Dockerfile.python, in a registry that the cluster can reach.
 image: fitgrad:local
 imagePullSecrets: []
 
-# The options of `fitgrad learner`, by their names in run.toml.
-options:
-  env: FrozenLake8x8-v1
-  utility: entropy
-  steps: "2e10"
+# The options of `fitgrad learner`, by their names in run.toml. A list repeats one, and so does a map: `limit: {cost: 0.1}`.
+# `parallel` follows actors.replicas unless it is here. With none at all, a demonstration runs.
+options: {}
 
 # The files that `fitgrad credentials --advertise RELEASE-learner:7700` writes: give them with --set-file,
 # or name a Secret that holds them as credentials.toml and join.toml.

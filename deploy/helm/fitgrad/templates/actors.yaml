@@ -13,15 +13,17 @@ spec:
       labels: {{- include "fitgrad.labels" . | nindent 8 }}
         app.kubernetes.io/component: actor
     spec: {{- include "fitgrad.pod" . | nindent 6 }}
-      # An actor holds nothing worth waiting for.
-      terminationGracePeriodSeconds: 1
+      # An actor holds nothing but a simulator, which has five seconds to close.
+      terminationGracePeriodSeconds: 6
       containers:
         - name: actor {{- include "fitgrad.container" . | nindent 10 }}
           args: [actor, --join=/secret/join.toml, --linger]
           resources: {{ toJson .Values.actors.resources }}
           volumeMounts:
+            - {name: scratch, mountPath: /tmp}
             - {name: secret, mountPath: /secret, readOnly: true}
       volumes:
+        - {name: scratch, emptyDir: {}}
         - name: secret
           secret:
             secretName: {{ include "fitgrad.secret" . }}

@@ -42,18 +42,7 @@ spec:
             - --metrics=0.0.0.0:9700
             - --advertise={{ .Release.Name }}-learner:7700
             - --credentials=/secret/credentials.toml
-            {{- range $name, $values := .Values.options }}
-            {{- $flag := printf "--%s" (replace "_" "-" $name) }}
-            {{- range $value := ternary $values (list $values) (kindIs "slice" $values) }}
-            {{- if kindIs "bool" $value }}
-            {{- if $value }}
-            - {{ quote $flag }}
-            {{- end }}
-            {{- else }}
-            - {{ printf "%s=%s" $flag (ternary (toString $value) (toJson $value) (kindIs "string" $value)) | quote }}
-            {{- end }}
-            {{- end }}
-            {{- end }}
+            {{- include "fitgrad.options" . | trim | nindent 12 }}
           ports:
             - {name: actors, containerPort: 7700}
             - {name: metrics, containerPort: 9700}
@@ -70,8 +59,10 @@ spec:
           resources: {{ toJson .Values.learner.resources }}
           volumeMounts:
             - {name: data, mountPath: /data}
+            - {name: scratch, mountPath: /tmp}
             - {name: secret, mountPath: /secret, readOnly: true}
       volumes:
+        - {name: scratch, emptyDir: {}}
         - name: secret
           secret:
             secretName: {{ include "fitgrad.secret" . }}
