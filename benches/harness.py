@@ -24,9 +24,10 @@ WORK = ROOT / "target" / "bench"
 FITGRAD = os.environ.get("FITGRAD", str(ROOT / "target" / "release" / "fitgrad"))
 PACKAGES = {
     "jax": ("rejax==0.1.3", "gymnax==0.0.9"),
-    "torch": ("stable-baselines3", "d3rlpy"),
+    "torch": ("stable-baselines3", "d3rlpy", "gymnasium[mujoco]"),
     "numpy": ("numpy", "gymnasium", "icu-sepsis"),
-    "fitgrad": ("gymnasium[box2d,mujoco]", "minatar", "minigrid", "mo-gymnasium", "pandas"),
+    "fitgrad": ("gymnasium[box2d,mujoco]", "minatar", "minigrid", "mo-gymnasium", "pandas", "pyarrow"),
+    "sample-factory": ("sample-factory",),
     "rltools": ("rltools==2.2.1", "gymnasium[mujoco]"),
 }
 MODEL_HEADER = ["state", "action", "next_state", "probability", "terminated", "reward"]

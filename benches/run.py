@@ -13,8 +13,9 @@ import speed
 from harness import ROOT, WORK
 
 PARTS = [speed.peers, speed.q_learning, samples.tables, samples.utilities, samples.bound, control.control, control.cost]
-PARTS += [environments.spaces, environments.acting, shadow.goals, shadow.goal_costs, growth.decisions]
-SECTIONS = {part.__name__: part for part in [*PARTS, growth.growth, growth.logs, hosted.gymnasium, hosted.actors, hosted.churn]}
+PARTS += [environments.spaces, environments.acting, shadow.goals, shadow.goal_costs, growth.decisions, growth.locomotion]
+PARTS += [growth.growth, growth.logs, hosted.gymnasium, hosted.scaling, hosted.sample_factory, hosted.crowd, hosted.saturation]
+SECTIONS = {part.__name__: part for part in [*PARTS, hosted.churn]}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
