@@ -1,6 +1,7 @@
 //! Times the parts that no command runs alone, and prints them as JSON. `benches/run.py` sets them beside the peers.
 
-use fitgrad_actor::environments::{no_host, recipe};
+use fitgrad::recipe;
+use fitgrad_actor::environments::no_host;
 use fitgrad_actor::rollout::Rollouts;
 use fitgrad_common::policy::{Network, Policy};
 use fitgrad_common::spaces::Spaces;
@@ -38,7 +39,7 @@ fn setup(env: &str, class: Class) -> (Problem, Policy, Rollouts) {
 /// Steps a second of a trained policy on CartPole.
 fn rollouts(policy: &str) -> Vec<f64> {
     let (mut rollouts, order) = (setup("CartPole-v1", Class::Usual).2, Order::new(0, 4000, 500));
-    rollouts.follow(Policy::load(policy.as_ref()).unwrap(), false);
+    rollouts.follow(fitgrad::load_policy(policy.as_ref()).unwrap(), false);
     let steps = rollouts.run(order).unwrap().step_count() as f64;
     seconds(5, || rollouts.run(order)).iter().map(|seconds| steps / seconds).collect()
 }

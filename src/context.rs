@@ -2,10 +2,10 @@
 
 use fitgrad_actor::environments::{Host, no_host};
 use fitgrad_common::error::Context as _;
-use fitgrad_common::files::frame::Frame;
-use fitgrad_common::log::Answer;
-use fitgrad_common::policy::Stored;
 use fitgrad_common::{Error, Result};
+use fitgrad_files::Stored;
+use fitgrad_files::log::Answer;
+use fitgrad_files::tables::frame::Frame;
 use fitgrad_learner::estimate::literal::Regressor;
 use fitgrad_learner::halt::Halt;
 use fitgrad_learner::progress::{Clock, Diagnostics};

@@ -20,7 +20,9 @@ pub use context::{Context, Observer, Outcome, OwnUtility, Rule, Update, UtilityM
 pub use fitgrad_actor::environments::{Description, Environment, Seat};
 pub use fitgrad_common::policy::{Agent, Manner, Policy};
 pub use fitgrad_common::{Error, Result, actions::Slot, observations::Observations, signals::Signal, spaces::Axis};
+pub use fitgrad_files::{load_policy, save_policy};
 pub use fitgrad_learner::utility::sampled::OfFeatures;
+pub use setup::recipe;
 pub use trainer::{Trained, Trainer};
 
 use commands::Command;

@@ -6,12 +6,14 @@ use crate::context::Context;
 use crate::terminal::Progress;
 use fitgrad_actor::{environments, rollout::Rollouts};
 use fitgrad_common::error::unknown;
-use fitgrad_common::files::features;
-use fitgrad_common::log::{Log, Reading};
-use fitgrad_common::policy::{Policy, Stored, Tabular};
+use fitgrad_common::policy::{Policy, Tabular};
 use fitgrad_common::spaces::Spaces;
 use fitgrad_common::work::{Hosted, Recipe};
 use fitgrad_common::{Result, refuse};
+use fitgrad_files::Stored;
+use fitgrad_files::log::{Log, Reading};
+use fitgrad_files::tables::extension;
+use fitgrad_files::tables::features;
 use fitgrad_learner::objective::Objective;
 use fitgrad_learner::problem::{Class, Problem, Settings};
 use std::path::Path;
@@ -24,7 +26,7 @@ impl EnvOptions {
         };
         let hosted = || Recipe::Hosted(Hosted { id: name.clone(), ..Hosted::default() });
         let is_hosted = || !Path::new(name).exists() && (context.is_hosted)(name);
-        let mut recipe = environments::recipe(name).or_else(|error| is_hosted().then(hosted).ok_or(error))?;
+        let mut recipe = recipe(name).or_else(|error| is_hosted().then(hosted).ok_or(error))?;
         if let Recipe::Hosted(hosted) = &mut recipe {
             *hosted =
                 Hosted { id: hosted.id.clone(), arguments: self.env_arg.clone(), factory: context.factory.clone(), ..wanted };
@@ -144,4 +146,13 @@ pub(crate) fn places_of_rows(original: &Stored, matched: &Policy) -> Vec<Option<
     };
     let (pairs, count) = (original.pairs_in(&matched.table), original.table.pairs.len());
     rows.iter().map(|row| pairs[row % count].map(|pair| row / count * matched.table.pairs.len() + pair as usize)).collect()
+}
+
+/// The recipe for a built-in, a model file, or `gym:ID`.
+pub fn recipe(name: &str) -> Result<Recipe> {
+    let is_file = Path::new(name).is_file() || ["csv", "tsv", "parquet"].contains(&extension(name.as_ref()).as_str());
+    match environments::recipe(name) {
+        Err(_) if is_file => fitgrad_files::model::read(name.as_ref()).map(|model| Recipe::Model(model.into())),
+        found => found,
+    }
 }

@@ -103,7 +103,7 @@ impl Trainer {
     pub fn train(self) -> Result<Trained> {
         let result = crate::execute(Config::from_options("train", self.options)?, self.context)?.json;
         let out = PathBuf::from(result["out"].as_str().unwrap_or_default());
-        Ok(Trained { policy: Policy::load(&out)?, result, out })
+        Ok(Trained { policy: fitgrad_files::load_policy(&out)?, result, out })
     }
 
     /// Runs it as the whole `fitgrad` program, with this environment behind every `gym:` name, and returns the exit code.

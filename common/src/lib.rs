@@ -1,10 +1,11 @@
-//! What fitgrad's actors and learner both speak: spaces, episodes, policies, tabular models and their files.
+//! What fitgrad's actors and learner both speak: spaces, episodes, policies and tabular models.
 
 pub mod actions;
+pub mod columns;
+pub mod disk;
 pub mod episodes;
 pub mod error;
-pub mod files;
-pub mod log;
+pub mod labels;
 pub mod model;
 pub mod observations;
 pub mod policy;

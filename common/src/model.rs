@@ -1,13 +1,13 @@
 //! Tabular models: known ones from rules or files, and those that a learner fits.
 
 use crate::episodes::DONE;
-use crate::files::rows::{Labels, Sheet, warn_of_twins};
+use crate::labels::{Labels, warn_of_twins};
 use crate::signals::{Ranges, Signal};
 use crate::spaces::{MOST_PAIRS, Spaces, Spec, Table};
 use crate::{Error, Result, refuse};
 use fitgrad_numerics::vector::normalise;
 use serde::{Deserialize, Serialize};
-use std::{ops::Range, path::Path, sync::Arc};
+use std::{ops::Range, sync::Arc};
 
 /// How far from 1 the probabilities of a hand-typed distribution may sum.
 pub const SUM_TOLERANCE: f64 = 1.1e-3;
@@ -95,46 +95,6 @@ impl Model {
         let (reached, ends) = (closure(self.start.iter().map(|&p| p > 0.0).collect(), &forward), closure(ending, &backward));
         (0..states).find(|&state| reached[state] && !ends[state])
     }
-
-    /// Reads a model file.
-    pub fn read(path: &Path) -> Result<Self> {
-        let mut sheet = Sheet::open(path, &["state", "action", "next_state"])?;
-        let roles = ["state", "action", "next_state", "probability", "terminated", "reward"];
-        let [state, action, next, probability, terminated, reward] = sheet.require_all(roles)?;
-        let mut signals = vec![reward];
-        signals.extend(sheet.other_columns(&[state, action, next, probability, terminated, reward]));
-        let mut builder = Builder::new(path.display().to_string(), signals.iter().map(|&column| sheet.key(column)).collect());
-        // A further column that holds no number at all is a column of notes.
-        let (mut values, mut faults) = (vec![0.0; signals.len()], vec![None; signals.len()]);
-        let mut numeric = vec![false; signals.len()];
-        while sheet.advance()? {
-            let chance = sheet.probability(probability)?;
-            if sheet.is_empty(state) && sheet.is_empty(action) {
-                builder.start(&sheet.label(next)?, chance, sheet.row());
-                continue;
-            }
-            for (j, &column) in signals.iter().enumerate() {
-                match sheet.number(column) {
-                    Ok(value) => (values[j], numeric[j]) = (value, true),
-                    Err(fault) if j == 0 => return Err(fault),
-                    Err(fault) => _ = faults[j].get_or_insert(fault),
-                }
-            }
-            let next = if sheet.flag(terminated)? { None } else { Some(sheet.label(next)?) };
-            builder.transition(&sheet.label(state)?, &sheet.label(action)?, next.as_deref(), chance, &values, sheet.row());
-        }
-        if let Some(fault) = faults.into_iter().zip(&numeric).find_map(|(fault, &numeric)| fault.filter(|_| numeric)) {
-            return Err(fault);
-        }
-        for (name, _) in builder.names.iter().zip(&numeric).skip(1).filter(|(_, numeric)| !**numeric && !builder.lines.is_empty())
-        {
-            tracing::warn!("{}: column `{name}` holds no plain number, so it is not a signal", path.display());
-        }
-        let mut kept = numeric.iter().cycle();
-        builder.signals.retain(|_| kept.next() == Some(&true));
-        builder.names = builder.names.into_iter().zip(numeric).filter_map(|(name, numeric)| numeric.then_some(name)).collect();
-        builder.finish()
-    }
 }
 
 struct Line {
@@ -176,6 +136,16 @@ impl Builder {
         let next = next.filter(|_| probability > 0.0).map_or(DONE, |next| self.states.add(next));
         self.lines.push(Line { state, action, next, row: row as u32, probability });
         self.signals.extend(signals);
+    }
+
+    /// Keeps the signals that `are_kept`, and returns the names of the others if they had any rows.
+    pub fn keep_signals(&mut self, are_kept: &[bool]) -> Vec<String> {
+        let mut kept = are_kept.iter().cycle();
+        self.signals.retain(|_| kept.next() == Some(&true));
+        let mut kept = are_kept.iter();
+        let (names, dropped) = std::mem::take(&mut self.names).into_iter().partition(|_| kept.next() == Some(&true));
+        self.names = names;
+        if self.lines.is_empty() { Vec::new() } else { dropped }
     }
 
     /// The model, with states and actions in the natural order of their labels.

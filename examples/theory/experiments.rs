@@ -1,6 +1,7 @@
 //! The experiments behind docs/theory.md. The tests run small versions of them.
 
-use fitgrad_actor::environments::{no_host, recipe};
+use fitgrad::recipe;
+use fitgrad_actor::environments::no_host;
 use fitgrad_actor::rollout::Rollouts;
 use fitgrad_common::episodes::{Episodes, spans};
 use fitgrad_common::policy::{Policy, Tabular};
@@ -80,7 +81,9 @@ impl World {
 
     pub fn reference_policy(&self, name: &str) -> Tabular {
         let path = format!("{}/tests/reference/policies/{name}.csv", env!("CARGO_MANIFEST_DIR"));
-        Tabular::read_csv(path.as_ref(), &[]).and_then(|(policy, ..)| policy.adapt(&self.uniform().table)).unwrap()
+        fitgrad_files::policy_table::read(path.as_ref(), &[])
+            .and_then(|(policy, ..)| policy.adapt(&self.uniform().table))
+            .unwrap()
     }
 
     /// A policy with standard normal logits.

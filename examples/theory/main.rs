@@ -6,8 +6,8 @@ mod maps;
 
 use experiments::{Penalised, World, mean_over, slope, squared_distance};
 use fitgrad::plot::Chart;
-use fitgrad_common::files::features;
 use fitgrad_common::policy::Tabular;
+use fitgrad_files::tables::features;
 use fitgrad_learner::problem::{Class, Estimator};
 use fitgrad_learner::utility::Goal;
 use fitgrad_numerics::vector::{largest, norm, scaled, shifted};

@@ -16,7 +16,7 @@ fn train(options: &str) -> (Policy, Vec<Value>) {
     let done = command.args(["train", "--quiet", "--out"]).arg(folder.path()).args(options.split(' ')).current_dir(root).output();
     assert!(done.expect("run `cargo build --release` first").status.success(), "{options}");
     let progress = std::fs::read_to_string(folder.path().join("progress.jsonl")).unwrap();
-    (Policy::load(folder.path()).unwrap(), progress.lines().map(|line| serde_json::from_str(line).unwrap()).collect())
+    (fitgrad::load_policy(folder.path()).unwrap(), progress.lines().map(|line| serde_json::from_str(line).unwrap()).collect())
 }
 
 fn lakes() {

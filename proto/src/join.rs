@@ -1,7 +1,7 @@
 //! Credentials, and the join file that takes them to actors.
 
+use fitgrad_common::disk::atomic_private;
 use fitgrad_common::error::Context;
-use fitgrad_common::files::atomic_private;
 use fitgrad_common::{Error, Result, refuse};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{io::Write, path::Path};

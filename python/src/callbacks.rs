@@ -2,7 +2,8 @@
 
 use crate::frames::{Columns, columns, frame};
 use fitgrad::{Observer, OfFeatures, Rule, UtilityMaker};
-use fitgrad_common::{Error, Result, log::Answer};
+use fitgrad_common::{Error, Result};
+use fitgrad_files::log::Answer;
 use fitgrad_learner::estimate::literal::Regressor;
 use fitgrad_learner::utility::{Layout, Tangent, Utility};
 use numpy::ndarray::Array2;

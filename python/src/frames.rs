@@ -1,6 +1,6 @@
 //! Tables of named columns, to and from Python.
 
-use fitgrad_common::files::frame::{Column, Frame};
+use fitgrad_files::tables::frame::{Column, Frame};
 use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;

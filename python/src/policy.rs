@@ -4,10 +4,13 @@ use crate::exception;
 use crate::frames::{Columns, frame};
 use crate::numbers::{push, push_flags};
 use fitgrad_common::actions::{Actions, Slot};
-use fitgrad_common::log::{Field, Fingerprint, Kind, Schema};
+use fitgrad_common::columns::{Field, Kind, Schema};
 use fitgrad_common::observations::{Element, Observations};
-use fitgrad_common::policy::{self, Agent, Manner, Stored};
+use fitgrad_common::policy::{self, Agent, Manner};
 use fitgrad_common::spaces::VectorSpaces;
+use fitgrad_files::Stored;
+use fitgrad_files::log;
+use fitgrad_files::log::Fingerprint;
 use numpy::PyArray1;
 use pyo3::prelude::*;
 use std::path::PathBuf;
@@ -117,8 +120,10 @@ impl Policy {
         let (py, frame, manner) = (masks.py(), frame(columns)?, Manner { is_greedy, masks: &flags(masks)?, step });
         let (agent, schema) = (&mut self.agent, self.schema.clone().unwrap_or_default());
         let actions = py.detach(|| match agent.policy() {
-            policy::Policy::Tabular(own) => agent.act_on_labels(schema.labels(frame, &own.table.states)?.into_iter(), manner),
-            policy::Policy::Network(_) => agent.act(&schema.observations(frame)?, manner),
+            policy::Policy::Tabular(own) => {
+                agent.act_on_labels(log::labels_of(&schema, frame, &own.table.states)?.into_iter(), manner)
+            }
+            policy::Policy::Network(_) => agent.act(&log::observations_of(&schema, frame)?, manner),
         });
         Ok(PyArray1::from_vec(py, actions.map_err(exception)?))
     }

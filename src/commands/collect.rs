@@ -10,7 +10,8 @@ use fitgrad_actor::rollout::Rollouts;
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::signals::Attendance;
 use fitgrad_common::work::{Hosted, Order};
-use fitgrad_common::{Result, log, refuse};
+use fitgrad_common::{Result, refuse};
+use fitgrad_files::log;
 use serde::Deserialize;
 use std::path::PathBuf;
 use std::time::Instant;
@@ -64,7 +65,7 @@ pub(super) fn batches<'a>(
 
 impl Collect {
     pub(crate) fn run(self, mut context: Context) -> Result<Outcome> {
-        if !["csv", "tsv", "parquet", "pq"].contains(&fitgrad_common::files::extension(&self.out).as_str()) {
+        if !["csv", "tsv", "parquet", "pq"].contains(&fitgrad_files::tables::extension(&self.out).as_str()) {
             refuse!("--out {} must end in .csv, .tsv or .parquet", self.out.display());
         }
         super::require_new(&self.out)?;

@@ -3,8 +3,9 @@
 use crate::context::{Context, Outcome};
 use crate::setup::open_policy;
 use clap::Args;
+use fitgrad_common::Result;
+use fitgrad_common::disk::atomic;
 use fitgrad_common::error::Context as _;
-use fitgrad_common::{Result, files::atomic};
 use serde::Deserialize;
 use std::{io::Write, path::PathBuf};
 

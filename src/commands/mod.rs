@@ -73,7 +73,7 @@ impl Command {
 fn report(folders: &[PathBuf], out: Option<PathBuf>) -> Result<PathBuf> {
     // A config file's `out` is that of a run.
     match (folders, out.filter(|out| !out.is_dir())) {
-        (_, Some(out)) if !["html", "htm"].contains(&fitgrad_common::files::extension(&out).as_str()) => {
+        (_, Some(out)) if !["html", "htm"].contains(&fitgrad_files::tables::extension(&out).as_str()) => {
             fitgrad_common::refuse!("--out {} must end in .html", out.display())
         }
         ([folder], out) => crate::report::write(folder, out.as_deref()),

@@ -13,8 +13,8 @@ use crate::run::{
 };
 use crate::setup::stored;
 use crate::terminal::{number, table};
-use fitgrad_common::log::{Fingerprint, Reading};
 use fitgrad_common::{Result, fail, policy::Policy, refuse, spaces::Spaces};
+use fitgrad_files::log::{Fingerprint, Reading};
 use fitgrad_learner::estimate::Interval;
 use fitgrad_learner::offline;
 use fitgrad_learner::progress::Clock;

@@ -6,9 +6,12 @@ use crate::config::options::{EnvOptions, GoalOptions, LogOptions, RegressionOpti
 use crate::context::{Context, Outcome};
 use crate::setup::open_policy;
 use clap::{Args, ValueEnum};
+use fitgrad_common::columns::Schema;
 use fitgrad_common::error::{Context as _, unknown};
-use fitgrad_common::policy::{Policy, Stored};
-use fitgrad_common::{Result, log::Schema, refuse, spaces::Spaces};
+use fitgrad_common::policy::Policy;
+use fitgrad_common::spaces::Spaces;
+use fitgrad_common::{Result, refuse};
+use fitgrad_files::Stored;
 use fitgrad_learner::problem::{self, Budget, Class, Settings};
 use fitgrad_learner::{learning::Learning, optimizer};
 use serde::{Deserialize, Serialize};

@@ -2,10 +2,10 @@
 
 use super::Origin;
 use crate::config::options::{GoalOptions, LogOptions};
-use fitgrad_common::files::features;
-use fitgrad_common::log::{Log, Reading};
 use fitgrad_common::spaces::{Spaces, Spec};
 use fitgrad_common::{Result, refuse};
+use fitgrad_files::log::{Log, Reading};
+use fitgrad_files::tables::features;
 use fitgrad_learner::cells::Cells;
 use fitgrad_learner::utility::sampled::{self, Coordinate, Coordinates, Estimated, ExpectedFeatures, OfFeatures, Sampled};
 use fitgrad_learner::utility::{Coverage, Divergence, Utility};

@@ -6,7 +6,8 @@ mod network;
 mod table;
 
 use fitgrad_common::Result;
-use fitgrad_common::policy::{Policy, Stored};
+use fitgrad_common::policy::Policy;
+use fitgrad_files::Stored;
 
 /// The bytes of the model.
 pub(crate) fn encode(stored: &Stored) -> Result<Vec<u8>> {

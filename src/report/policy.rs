@@ -5,8 +5,11 @@ use crate::plot::{heat_map, on_grid};
 use crate::run::picture::{Picture, SIDE};
 use crate::terminal::brief;
 use fitgrad_common::observations::Observations;
-use fitgrad_common::policy::{Network, Policy, Stored, Tabular, network::Pass, tabular::likeliest};
+use fitgrad_common::policy::network::Pass;
+use fitgrad_common::policy::tabular::likeliest;
+use fitgrad_common::policy::{Network, Policy, Tabular};
 use fitgrad_common::spaces::{Actions, positions};
+use fitgrad_files::Stored;
 use fitgrad_numerics::vector::extent;
 
 /// The table lists this many states, the most visited first.

@@ -2,10 +2,11 @@
 
 use super::picture::Picture;
 use crate::commands::train::Train;
+use fitgrad_common::disk::{PARTIAL, atomic};
 use fitgrad_common::error::Context;
-use fitgrad_common::files::{PARTIAL, atomic};
-use fitgrad_common::policy::{Policy, Stored};
+use fitgrad_common::policy::Policy;
 use fitgrad_common::{Result, refuse};
+use fitgrad_files::Stored;
 use serde_json::Value;
 use std::fs::{self, File, TryLockError};
 use std::io::{ErrorKind, Write};
@@ -82,12 +83,12 @@ impl Folder {
     pub(crate) fn conclude(&self, stored: &Stored, picture: &Picture, result: &mut Value) -> Result<[[String; 2]; 2]> {
         let mut shown = self.path.join("policy.safetensors");
         // A finished run that is opened again keeps its file, whichever release wrote that.
-        if !Policy::load(&shown).is_ok_and(|there| there == stored.policy) {
+        if !fitgrad_files::load_policy(&shown).is_ok_and(|there| there == stored.policy) {
             stored.save(&shown)?;
         }
         if let Policy::Tabular(table) = &stored.policy {
             shown.set_extension("csv");
-            table.write_csv(&shown)?;
+            fitgrad_files::policy_table::write(table, &shown)?;
         }
         result["out"] = self.path.display().to_string().into();
         self.write("occupancy.json", &serde_json::to_string(picture).or_fail("the occupancy")?)?;

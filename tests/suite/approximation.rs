@@ -83,7 +83,9 @@ fn the_last_policy_is_tried_however_long_the_rounds_are() {
     for options in ["--steps 4000 --round-steps 1000", "--steps 2000", "--episodes 7 --round-steps 5000"] {
         let scratch = Scratch::new();
         scratch.run(&format!("train --env Pendulum-v1 {options} --learning least_updates=0 --out run"));
-        let Policy::Network(written) = Policy::load(&scratch.path("run")).unwrap() else { panic!("a network was trained") };
+        let Policy::Network(written) = fitgrad::load_policy(&scratch.path("run")).unwrap() else {
+            panic!("a network was trained")
+        };
         assert_eq!(written.log_deviations(), [-8f32.ln()], "{options}");
     }
 }
@@ -94,7 +96,7 @@ fn a_written_policy_can_start_another_run() {
     let train = "train --env Pendulum-v1 --steps 1000 --learning least_updates=0";
     scratch.run(&format!("{train} --out first"));
     scratch.run(&format!("{train} --policy first --seed 1 --out second"));
-    let [first, second] = ["first", "second"].map(|run| match Policy::load(&scratch.path(run)).unwrap() {
+    let [first, second] = ["first", "second"].map(|run| match fitgrad::load_policy(&scratch.path(run)).unwrap() {
         Policy::Network(network) => network,
         Policy::Tabular(_) => panic!("a network was trained"),
     });
@@ -186,7 +188,7 @@ fn linear_quadratic_gradients_are_covered_by_their_intervals() {
     let (scratch, mut covered) = (Scratch::new(), 0);
     let mut policy = Network::new(VectorSpaces::new(vec![Axis::Real(None)], Actions::Box(vec![None])), &[], 0);
     policy.parameters = vec![-0.25, 0.0, -0.5];
-    Policy::Network(policy).save(&scratch.path("policy.safetensors")).unwrap();
+    fitgrad::save_policy(&Policy::Network(policy), &scratch.path("policy.safetensors")).unwrap();
     let slope = |a: f64, b: f64| (quadratic_value(-0.25 + a, -0.5 + b) - quadratic_value(-0.25 - a, -0.5 - b)) / 2e-6;
     let truth = [quadratic_value(-0.25, -0.5), slope(1e-6, 0.0), 0.0, slope(0.0, 1e-6)];
     for seed in 0..25 {

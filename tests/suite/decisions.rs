@@ -2,8 +2,8 @@
 
 use crate::support::{MODEL_HEADER, Scratch, assert_close, at};
 use fitgrad_common::episodes::{Episodes, Steps, VectorSteps};
-use fitgrad_common::log::Chosen;
 use fitgrad_common::observations::Observations;
+use fitgrad_common::policy::Chosen;
 use fitgrad_common::policy::Network;
 use fitgrad_common::random::{Purpose, normal, stream};
 use fitgrad_common::signals::Signal;

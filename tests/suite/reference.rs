@@ -66,7 +66,7 @@ fn built_in_grids_equal_gymnasiums_tables() {
     ];
     for (name, file) in pairs {
         let Ok(Recipe::Model(built)) = recipe(name) else { panic!("{name} is not a model") };
-        let read = Model::read(format!("{ROOT}/tests/reference/models/{file}.csv").as_ref()).unwrap();
+        let read = fitgrad_files::model::read(format!("{ROOT}/tests/reference/models/{file}.csv").as_ref()).unwrap();
         assert_eq!(outcomes(&built), outcomes(&read), "{name}");
         assert_close(&built.start, &read.start, 1e-12);
     }

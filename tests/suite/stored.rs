@@ -163,7 +163,7 @@ fn any_network_is_read_as_it_was_written() {
         network.parameters.iter_mut().for_each(|x| *x = random.random());
         network.scaling.shift[0] = if random.random() { 0.5 } else { 1e9 + 0.1 };
         let policy = Policy::Network(network);
-        policy.save(&scratch.path("policy.safetensors")).unwrap();
-        assert_eq!(Policy::load(&scratch.path("policy.safetensors")).unwrap(), policy);
+        fitgrad::save_policy(&policy, &scratch.path("policy.safetensors")).unwrap();
+        assert_eq!(fitgrad::load_policy(&scratch.path("policy.safetensors")).unwrap(), policy);
     }
 }

@@ -7,11 +7,9 @@ mod interface;
 pub use interface::{Description, Environment, Seat};
 
 use fitgrad_common::error::unknown;
-use fitgrad_common::files::extension;
-use fitgrad_common::model::Model;
 use fitgrad_common::work::{Hosted, Recipe};
 use fitgrad_common::{Result, refuse};
-use std::{path::Path, sync::Arc};
+use std::sync::Arc;
 
 /// The names of the built-in environments.
 pub const NAMES: [&str; 8] = [
@@ -25,7 +23,7 @@ pub const NAMES: [&str; 8] = [
     "Pendulum-v1",
 ];
 
-/// The recipe for a built-in, a model file, or `gym:ID`.
+/// The recipe for a built-in, or `gym:ID`.
 pub fn recipe(name: &str) -> Result<Recipe> {
     let model = match name {
         "FrozenLake-v1" => grids::lake(&grids::SMALL_LAKE, 100),
@@ -34,9 +32,6 @@ pub fn recipe(name: &str) -> Result<Recipe> {
         "Taxi-v4" => grids::taxi(),
         _ if NAMES.contains(&name) => return Ok(Recipe::Control(name.to_owned())),
         _ if name.starts_with("gym:") => return Ok(Recipe::Hosted(Hosted { id: name[4..].to_owned(), ..Hosted::default() })),
-        _ if Path::new(name).is_file() || ["csv", "tsv", "parquet"].contains(&extension(name.as_ref()).as_str()) => {
-            Model::read(name.as_ref())
-        }
         _ => return Err(unknown("environment", name, &NAMES)),
     };
     Ok(Recipe::Model(Arc::new(model?)))

@@ -4,7 +4,7 @@ use super::gaussian::Gaussian;
 use super::network::Unit;
 use super::{Agent, Manner, Network, Policy, Tabular};
 use crate::actions::Bounds;
-use crate::log::finder;
+use crate::labels::finder;
 use crate::observations::Observations;
 use crate::spaces::{Actions, Axis, Table, VectorSpaces};
 use crate::{Result, refuse};

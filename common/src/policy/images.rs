@@ -74,7 +74,7 @@ impl Image {
     }
 
     /// Whether `images` lie in order within this many `axes`, each with a tower that fits it.
-    pub(super) fn are_sound(images: &[Self], axes: usize) -> bool {
+    pub fn are_sound(images: &[Self], axes: usize) -> bool {
         let end = images.iter().try_fold(0, |end, image| {
             let numbers = image.shape.iter().try_fold(1usize, |size, &side| size.checked_mul(side)).filter(|&size| size > 0)?;
             let [frames, height, width, colours] = image.shape;

@@ -2,7 +2,6 @@
 
 mod adapt;
 mod agent;
-mod file;
 pub mod gaussian;
 pub mod images;
 pub mod network;
@@ -10,7 +9,6 @@ pub mod scaling;
 pub mod tabular;
 
 pub use agent::{Agent, Manner};
-pub use file::Stored;
 pub use network::Network;
 pub use tabular::Tabular;
 
@@ -73,4 +71,12 @@ impl Policy {
             }
         }
     }
+}
+
+/// What a policy does at each observation of a log of vectors.
+pub enum Chosen {
+    /// A row of probabilities over the labels of a lone choice.
+    Probabilities(Vec<f32>),
+    /// An action, as a network holds it.
+    Actions(Vec<f32>),
 }

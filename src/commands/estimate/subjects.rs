@@ -1,11 +1,14 @@
 //! The policies that `estimate` is asked about, and how they meet the log.
 
 use crate::context::Rule;
+use fitgrad_common::columns::Schema;
 use fitgrad_common::error::listed;
-use fitgrad_common::log::{Chosen, Log, Schema};
-use fitgrad_common::policy::{Policy, Stored, Tabular};
+use fitgrad_common::policy::Chosen;
+use fitgrad_common::policy::{Policy, Tabular};
 use fitgrad_common::spaces::{Spaces, Table};
 use fitgrad_common::{Result, refuse};
+use fitgrad_files::Stored;
+use fitgrad_files::log::Log;
 use std::path::Path;
 
 /// A policy as the user gave it.

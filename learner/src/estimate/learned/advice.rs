@@ -7,7 +7,7 @@ use super::correction::{BLOCK, Correction, Held};
 use super::steps::{Step, Steps};
 use crate::estimate::{Advice, Asked, Interval};
 use fitgrad_common::actions::{Slot, places};
-use fitgrad_common::log::{Field, Kind, Schema};
+use fitgrad_common::columns::{Field, Kind, Schema};
 use fitgrad_common::spaces::{Actions, Axis};
 use fitgrad_numerics::layers::Tape;
 use fitgrad_numerics::vector::mean_and_deviation;

@@ -6,7 +6,7 @@ use crate::experience::time_input;
 use crate::problem::Problem;
 use fitgrad_common::actions::Slot;
 use fitgrad_common::episodes::{Episodes, VectorSteps, spans};
-use fitgrad_common::log::Chosen;
+use fitgrad_common::policy::Chosen;
 use fitgrad_common::policy::network::Pass;
 use fitgrad_common::policy::scaling::{INPUT_LIMIT, Scaling};
 use fitgrad_common::random::{Random, choose};

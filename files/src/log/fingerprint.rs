@@ -1,7 +1,7 @@
 //! Recognises the episodes that a policy was trained on, in any format and order, and among others.
 
-use crate::episodes::{Episodes, Steps, spans};
-use crate::spaces::Spaces;
+use fitgrad_common::episodes::{Episodes, Steps, spans};
+use fitgrad_common::spaces::Spaces;
 use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 

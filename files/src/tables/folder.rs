@@ -1,10 +1,11 @@
 //! A folder of files that are parts of one table. A folder called `name=value` gives the parts in it a column, as in Hive.
 
 use super::numerals::Marks;
-use super::rows::{Cell, Source, key};
+use super::rows::{Cell, Source};
 use super::{extension, open};
-use crate::error::Context;
-use crate::{Result, refuse};
+use fitgrad_common::columns::key;
+use fitgrad_common::error::Context;
+use fitgrad_common::{Result, refuse};
 use std::path::{Path, PathBuf};
 
 const KINDS: [&str; 10] = ["csv", "tsv", "gz", "parquet", "pq", "jsonl", "ndjson", "json", "feather", "arrow"];

@@ -1,8 +1,8 @@
 //! JPEG images, as Minari stores them.
 
-use crate::error::Context;
-use crate::spaces::MOST_INPUTS;
-use crate::{Result, refuse};
+use fitgrad_common::error::Context;
+use fitgrad_common::spaces::MOST_INPUTS;
+use fitgrad_common::{Result, refuse};
 use zune_jpeg::JpegDecoder;
 use zune_jpeg::zune_core::{bytestream::ZCursor, colorspace::ColorSpace, options::DecoderOptions};
 

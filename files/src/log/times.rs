@@ -1,8 +1,8 @@
 //! The columns that say when a row happened, and the order that they give.
 
-use crate::files::dates::Calendar;
-use crate::files::rows::Sheet;
-use crate::{Result, refuse};
+use crate::tables::dates::Calendar;
+use crate::tables::rows::Sheet;
+use fitgrad_common::{Result, refuse};
 
 /// A column of such a name says when its row happened.
 const CLEAR: [&str; 7] = ["timestamp", "ts", "date", "datetime", "date_time", "event_time", "created_at"];

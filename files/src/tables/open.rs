@@ -2,8 +2,8 @@
 
 use super::rows::Source;
 use super::{delimited::Delimited, extension, folder, frame, hdf5, json, workbook};
-use crate::error::Context;
-use crate::{Result, refuse};
+use fitgrad_common::error::Context;
+use fitgrad_common::{Result, refuse};
 use std::fs::File;
 use std::io::{BufReader, Read};
 use std::path::Path;

@@ -5,8 +5,8 @@
 use super::frame::PICKLED;
 use super::open::Text;
 use super::rows::{Cell, Source};
-use crate::error::Context;
-use crate::{Result, refuse};
+use fitgrad_common::error::Context;
+use fitgrad_common::{Result, refuse};
 use foldhash::HashMap;
 use serde_json::{Map, Value};
 use std::io::{BufRead, BufReader};

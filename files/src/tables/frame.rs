@@ -2,12 +2,12 @@
 
 use super::pictures;
 use super::rows::{Cell, EXACT, Source};
-use crate::error::Context;
-use crate::{Result, refuse};
 use arrow_array::types::{ArrowPrimitiveType, Float32Type, Float64Type, Int32Type, Int64Type};
 use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchReader, cast::AsArray};
 use arrow_cast::cast;
 use arrow_schema::{ArrowError, DataType, SchemaRef};
+use fitgrad_common::error::Context;
+use fitgrad_common::{Result, refuse};
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use std::fs::File;
 

@@ -1,9 +1,9 @@
 //! Excel workbooks. The table is on the sheet, and starts at the row, that has most of the expected names.
 
 use super::rows::{Cell, HEADER_WITHIN, Source, header_score};
-use crate::error::Context;
-use crate::{Result, refuse};
 use calamine::{DataRef, Reader, Xlsx};
+use fitgrad_common::error::Context;
+use fitgrad_common::{Result, refuse};
 use std::fs::File;
 use std::io::BufReader;
 

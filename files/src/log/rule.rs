@@ -1,14 +1,16 @@
 //! A user's own function as a policy, by what it answers at a log's states.
 
 use super::Log;
-use super::schema::finder;
 use super::track::{Collector, Track};
-use crate::files::frame::Frame;
-use crate::files::rows::{Labels, Sheet};
-use crate::model::SUM_TOLERANCE;
-use crate::policy::Tabular;
-use crate::spaces::{Actions, Table, VectorSpaces};
-use crate::{Result, refuse};
+use crate::tables::frame::Frame;
+use crate::tables::rows::Sheet;
+use fitgrad_common::labels::Labels;
+use fitgrad_common::labels::finder;
+use fitgrad_common::model::SUM_TOLERANCE;
+use fitgrad_common::policy::Chosen;
+use fitgrad_common::policy::Tabular;
+use fitgrad_common::spaces::{Actions, Table, VectorSpaces};
+use fitgrad_common::{Result, refuse};
 use std::sync::Arc;
 
 /// What messages call the answer.
@@ -22,14 +24,6 @@ pub enum Answer {
     Probabilities(Frame),
 }
 
-/// What a policy does at each observation of a log of vectors.
-pub enum Chosen {
-    /// A row of probabilities over the labels of a lone choice.
-    Probabilities(Vec<f32>),
-    /// An action, as a network holds it.
-    Actions(Vec<f32>),
-}
-
 /// A row, an action, and its probability there.
 type Entry = (u32, u32, f64);
 
@@ -39,7 +33,7 @@ fn sheet(mut frame: Frame, rows: usize) -> Result<(Sheet, Vec<usize>)> {
     }
     let columns = (0..frame.columns.len()).collect();
     // Empty rows are faults here, and must not be passed over.
-    frame.columns.push(("\0".into(), crate::files::frame::Column::Numbers(vec![0.0; rows])));
+    frame.columns.push(("\0".into(), crate::tables::frame::Column::Numbers(vec![0.0; rows])));
     Ok((Sheet::of_frame(NAME, frame)?, columns))
 }
 

@@ -1,16 +1,19 @@
 //! Turns a log into episodes of given spaces.
 
-use super::schema::{arranged, encode, finder};
-use super::track::{Coded, Track, Values, number_of};
-use super::{Field, Kind, Log};
-use crate::actions::{Slot, places};
-use crate::episodes::{DONE, Dictionary, Episodes, Steps, TableSteps, VectorSteps, spans};
-use crate::files::frame::{Column, Frame};
-use crate::files::rows::Labels;
-use crate::observations::Observations;
-use crate::signals::Signal;
-use crate::spaces::{Actions, Spaces, Spec, Table, VectorSpaces};
-use crate::{Error, Result, refuse};
+use super::Log;
+use super::schema::{arranged, encode};
+use super::track::{Coded, Track, Values};
+use crate::tables::frame::{Column, Frame};
+use fitgrad_common::actions::{Slot, places};
+use fitgrad_common::columns::{Field, Kind};
+use fitgrad_common::episodes::{DONE, Dictionary, Episodes, Steps, TableSteps, VectorSteps, spans};
+use fitgrad_common::labels::Labels;
+use fitgrad_common::labels::finder;
+use fitgrad_common::labels::number_of;
+use fitgrad_common::observations::Observations;
+use fitgrad_common::signals::Signal;
+use fitgrad_common::spaces::{Actions, Spaces, Spec, Table, VectorSpaces};
+use fitgrad_common::{Error, Result, refuse};
 use fitgrad_numerics::vector::extent;
 use foldhash::HashSet;
 use std::{borrow::Cow, sync::Arc};
@@ -125,7 +128,7 @@ impl Log {
                 (Values::Labels(Coded { names, codes }), found)
                     if found.is_err() || names.iter().all(|name| number_of(name).is_some_and(f64::is_nan)) =>
                 {
-                    let text = |name: &String| if name == super::track::MISSING { String::new() } else { name.clone() };
+                    let text = |name: &String| if name == fitgrad_common::labels::MISSING { String::new() } else { name.clone() };
                     Column::Texts(places.iter().map(|&place| text(&names[codes[place as usize] as usize])).collect())
                 }
                 (_, found) => Column::Numbers(picked(&found.unwrap_or_default())),

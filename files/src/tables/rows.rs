@@ -2,12 +2,13 @@
 
 use super::numerals::{Mark, Marks, Unread};
 use super::{frame, open, without_apostrophe};
-use crate::error::{Context, listed};
-use crate::spaces::is_usable;
-use crate::{Error, Result, refuse};
+use fitgrad_common::columns::key;
+use fitgrad_common::error::{Context, listed};
+use fitgrad_common::labels::number_label;
+use fitgrad_common::spaces::is_usable;
+use fitgrad_common::{Error, Result, refuse};
 use foldhash::HashMap;
 use std::{borrow::Cow, cell, fmt::Display, path::Path};
-use unicode_normalization::UnicodeNormalization;
 
 /// A header is among this many first lines.
 pub(super) const HEADER_WITHIN: usize = 50;
@@ -68,11 +69,6 @@ pub(super) fn header_score(expected: &[&str]) -> impl Fn(&[String]) -> (usize, u
         let known = cells.iter().filter(|cell| expected.contains(&key(cell.trim_start_matches('#')))).count();
         (known, cells.iter().filter(|cell| !cell.trim().is_empty()).count())
     }
-}
-
-/// A column's name without its letter case and spacing.
-pub fn key(name: &str) -> String {
-    name.trim().to_lowercase().replace([' ', '-'], "_")
 }
 
 /// A table with a header.
@@ -302,12 +298,6 @@ impl Sheet {
     }
 }
 
-/// A number as a label. One that was stored in single precision has the digits that it was written with.
-pub fn number_label(value: f64) -> String {
-    let is_single = value.fract() != 0.0 && f64::from(value as f32) == value;
-    if is_single { (value as f32).to_string() } else { (value + 0.0).to_string() }
-}
-
 fn plain_label(text: &str, marks: Marks) -> Cow<'_, str> {
     if let Some(word) = ["true", "false"].into_iter().find(|word| text.eq_ignore_ascii_case(word)) {
         return word.into();
@@ -321,39 +311,5 @@ fn plain_label(text: &str, marks: Marks) -> Cow<'_, str> {
         Some((whole, fraction)) if fraction.bytes().all(|digit| digit == b'0') && !whole.is_empty() => whole.to_owned().into(),
         Some((_, fraction)) if fraction.contains(['e', 'E']) => plain.parse().map_or_else(|_| text.into(), number_label).into(),
         _ => plain.into(),
-    }
-}
-
-/// Numbers labels in order of first appearance.
-#[derive(Default)]
-pub struct Labels(HashMap<Box<str>, u32>);
-
-impl Labels {
-    /// The number of `label`.
-    pub fn add(&mut self, label: &str) -> u32 {
-        let fresh = self.0.len() as u32;
-        self.0.get(label).copied().unwrap_or_else(|| *self.0.entry(label.into()).or_insert(fresh))
-    }
-
-    /// The labels, numbers first and by value, and the place there of each number that [`Labels::add`] gave.
-    pub fn sorted(self) -> (Vec<String>, Vec<u32>) {
-        let keyed = |(label, code): (Box<str>, u32)| (label.parse().unwrap_or(f64::INFINITY), String::from(label), code);
-        let mut labels: Vec<(f64, String, u32)> = self.0.into_iter().map(keyed).collect();
-        labels.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then_with(|| a.1.cmp(&b.1)));
-        let mut rank = vec![0; labels.len()];
-        labels.iter().zip(0..).for_each(|(label, place)| rank[label.2 as usize] = place);
-        (labels.into_iter().map(|label| label.1).collect(), rank)
-    }
-}
-
-/// Warns of two labels that differ only in letter case or in how an accent is encoded, which is more often a slip than a design.
-pub fn warn_of_twins(source: &str, labels: &[String]) {
-    let mut seen = HashMap::default();
-    for label in labels.iter().filter(|label| label.chars().any(char::is_alphabetic)) {
-        if let Some(twin) = seen.insert(label.to_lowercase().nfc().collect::<String>(), label) {
-            return tracing::warn!(
-                "{source}: `{twin}` and `{label}` differ only in letter case or encoding, and count as two labels"
-            );
-        }
     }
 }

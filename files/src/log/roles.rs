@@ -1,9 +1,10 @@
 //! Which of a log's columns have which role.
 
 use super::Reading;
-use crate::error::unknown;
-use crate::files::rows::{Sheet, key};
-use crate::{Error, Result, refuse};
+use crate::tables::rows::Sheet;
+use fitgrad_common::columns::key;
+use fitgrad_common::error::unknown;
+use fitgrad_common::{Error, Result, refuse};
 
 /// Each role's own name, then those that Gymnasium, RLlib and D4RL use.
 const ROLES: [&[&str]; 10] = [
@@ -138,7 +139,7 @@ impl Columns {
             signals.push(one(name, !reading.optional.contains(name))?);
         }
         // A policy that was trained from a log knows its own columns.
-        let remembered = |role: &str, fields: Option<&[super::Field]>, is_needed: bool| -> Result<Vec<usize>> {
+        let remembered = |role: &str, fields: Option<&[fitgrad_common::columns::Field]>, is_needed: bool| -> Result<Vec<usize>> {
             let known = named(sheet, fields.into_iter().flatten().map(|field| field.name.as_str()))?;
             match mapping.given(sheet, role)?.is_empty() && !known.is_empty() {
                 true => Ok(known),

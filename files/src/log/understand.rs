@@ -1,11 +1,13 @@
 //! What a log's columns are: labels or measurements, and so whether its policy is a table or a network.
 
-use super::track::{Coded, Column, MISSING, MOST_CATEGORIES, Track, Values, number_of};
-use super::{Field, Kind, Log, Schema};
-use crate::actions::{Form, Slot};
-use crate::error::listed;
-use crate::spaces::{Actions, MOST_ACTIONS, Spaces, VectorSpaces};
-use crate::{Result, refuse};
+use super::Log;
+use super::track::{Coded, Column, MOST_CATEGORIES, Track, Values};
+use fitgrad_common::actions::{Form, Slot};
+use fitgrad_common::columns::{Field, Kind, Schema};
+use fitgrad_common::error::listed;
+use fitgrad_common::labels::{MISSING, number_of};
+use fitgrad_common::spaces::{Actions, MOST_ACTIONS, Spaces, VectorSpaces};
+use fitgrad_common::{Result, refuse};
 use fitgrad_numerics::vector::{extent, quantile};
 use foldhash::HashSet;
 use std::borrow::Cow;

@@ -1,12 +1,12 @@
 //! Minari datasets, in their HDF5, Arrow and Parquet storages.
 
 use super::Reading;
-use crate::actions::{Form, Slot};
-use crate::error::Context;
-use crate::files::frame::{self, Binary, Column, Frame};
-use crate::files::{hdf5, pictures};
-use crate::spaces::{Axis, MOST_ACTIONS, MOST_INPUTS, VectorSpaces};
-use crate::{Result, refuse};
+use crate::tables::frame::{self, Binary, Column, Frame};
+use crate::tables::{hdf5, pictures};
+use fitgrad_common::actions::{Form, Slot};
+use fitgrad_common::error::Context;
+use fitgrad_common::spaces::{Axis, MOST_ACTIONS, MOST_INPUTS, VectorSpaces};
+use fitgrad_common::{Result, refuse};
 use hdf5_reader::{Hdf5File, group::Group};
 use serde_json::Value;
 use std::fs::{self, File};
@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 
 /// The folder that holds `metadata.json`, if `path` is a dataset, its `data` folder or its HDF5 file.
 pub(super) fn data_folder(path: &Path) -> Option<PathBuf> {
-    let beside = path.parent().filter(|_| crate::files::extension(path) == "hdf5");
+    let beside = path.parent().filter(|_| crate::tables::extension(path) == "hdf5");
     [path.join("data"), path.to_owned()].into_iter().chain(beside.map(Path::to_owned)).find(|f| f.join("metadata.json").is_file())
 }
 

@@ -1,14 +1,11 @@
 //! The states or the actions of a log, column by column. A *place* is a row of them.
 
-use crate::files::rows::{Labels, Sheet, number_label, warn_of_twins};
-use crate::spaces::is_usable;
-use crate::{Result, refuse};
+use crate::tables::rows::Sheet;
+use fitgrad_common::labels::{Labels, number_label, warn_of_twins};
+use fitgrad_common::labels::{MISSING, number_of, numbers_in};
+use fitgrad_common::{Result, refuse};
 use std::borrow::Cow;
 
-/// The label of a missing value.
-pub(super) const MISSING: &str = "(missing)";
-/// What people write for a missing number.
-const BLANKS: [&str; 9] = [MISSING, "na", "n/a", "#n/a", "<na>", "null", "none", "-", "?"];
 /// A column with more distinct numbers than this is no list of categories.
 pub(super) const MOST_CATEGORIES: usize = 50;
 
@@ -50,39 +47,6 @@ impl Coded {
         let mut labels = Labels::default();
         let codes = all.map(|label| labels.add(label.as_ref())).collect();
         Self::new(labels, codes)
-    }
-}
-
-/// The number that a label stands for, which is NaN if it says that one is missing.
-pub(super) fn number_of(label: &str) -> Option<f64> {
-    match label {
-        "true" => Some(1.0),
-        "false" => Some(0.0),
-        _ if BLANKS.iter().any(|blank| label.eq_ignore_ascii_case(blank)) => Some(f64::NAN),
-        _ => label.parse().ok().filter(|&number| is_usable(number)),
-    }
-}
-
-/// The numbers of a label such as `[0.5 1]`, `(2, 3)` or `14|10|0`.
-fn numbers_in(label: &str) -> Option<Vec<f64>> {
-    let inner = label.trim_start_matches("array").split(", dtype=").next()?;
-    let is_list = inner.starts_with(['[', '(']);
-    let parts = inner.split(|letter: char| letter == '|' || is_list && (letter.is_whitespace() || "[](),".contains(letter)));
-    let number = |part: &str| if part.eq_ignore_ascii_case("nan") { Some(f64::NAN) } else { number_of(&part.to_lowercase()) };
-    parts.filter(|part| !part.is_empty()).map(number).collect::<Option<Vec<_>>>().filter(|numbers| !numbers.is_empty())
-}
-
-/// What the spellings of one label have in common, so that `true` meets `1`, and `[2, 3]` meets `2|3`.
-pub(crate) fn canonical(label: &str) -> Cow<'_, str> {
-    let is_respelled = label.starts_with(['[', '(']) && label != MISSING;
-    match is_respelled.then(|| numbers_in(label)).flatten() {
-        Some(numbers) => numbers.into_iter().map(number_label).collect::<Vec<_>>().join("|").into(),
-        None if label.bytes().all(|byte| byte.is_ascii_digit()) && !label.starts_with('0') => label.into(),
-        None => {
-            let plain =
-                |part: &str| number_of(part).filter(|number| !number.is_nan()).map_or_else(|| part.to_owned(), number_label);
-            label.split('|').map(plain).collect::<Vec<_>>().join("|").into()
-        }
     }
 }
 
@@ -176,7 +140,7 @@ struct Cells {
     words: Vec<u32>,
     labels: Labels,
     /// The first word that cannot be a number, as a fault.
-    stray: Option<crate::Error>,
+    stray: Option<fitgrad_common::Error>,
 }
 
 const NO_WORD: u32 = u32::MAX;

@@ -1,8 +1,8 @@
 //! HDF5 files as D4RL writes them: arrays with a row for each step, at the top and in the group `infos`.
 
 use super::frame::{Column, Frame, Frames};
-use crate::error::Context;
-use crate::{Result, refuse};
+use fitgrad_common::error::Context;
+use fitgrad_common::{Result, refuse};
 use hdf5_reader::error::Error;
 use hdf5_reader::{Dataset, Datatype, H5Type, Hdf5File, SliceInfo, SliceInfoElem, VarLenKind, dtype_element_size};
 use std::path::Path;

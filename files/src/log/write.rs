@@ -1,14 +1,15 @@
 //! Writes episodes as a CSV or Parquet log.
 
-use crate::actions::{Slot, places};
-use crate::episodes::{Episodes, spans};
-use crate::error::Context;
-use crate::files::{atomic, extension, text_cell};
-use crate::policy::Policy;
-use crate::spaces::Actions;
-use crate::{Error, Result};
+use crate::tables::{extension, text_cell};
 use arrow_array::{ArrayRef, BooleanArray, Float32Array, Float64Array, Int64Array, RecordBatch, StringArray, cast::AsArray};
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
+use fitgrad_common::actions::{Slot, places};
+use fitgrad_common::disk::atomic;
+use fitgrad_common::episodes::{Episodes, spans};
+use fitgrad_common::error::Context;
+use fitgrad_common::policy::Policy;
+use fitgrad_common::spaces::Actions;
+use fitgrad_common::{Error, Result};
 use parquet::{arrow::ArrowWriter, basic::Compression, file::properties::WriterProperties};
 use std::{io, path::Path, sync::Arc};
 

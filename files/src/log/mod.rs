@@ -13,14 +13,15 @@ mod understand;
 mod write;
 
 pub use fingerprint::Fingerprint;
-pub use rule::{Answer, Chosen};
-pub use schema::{Field, Kind, Schema, finder};
+pub use rule::Answer;
+pub use schema::{labels_of, observations_of};
 pub use write::write;
 
-use crate::Result;
-use crate::files::frame::Frame;
-use crate::files::rows::Sheet;
-use crate::spaces::VectorSpaces;
+use crate::tables::frame::Frame;
+use crate::tables::rows::Sheet;
+use fitgrad_common::Result;
+use fitgrad_common::columns::Schema;
+use fitgrad_common::spaces::VectorSpaces;
 use std::path::Path;
 use track::Track;
 

@@ -3,10 +3,13 @@
 use super::roles::Columns;
 use super::times::{self, Clock};
 use super::track::{Collector, Values};
-use super::{Kind, Log, Reading, Step};
-use crate::episodes::DONE;
-use crate::files::rows::{Labels, Sheet, key};
-use crate::{Result, refuse};
+use super::{Log, Reading, Step};
+use crate::tables::rows::Sheet;
+use fitgrad_common::columns::Kind;
+use fitgrad_common::columns::key;
+use fitgrad_common::episodes::DONE;
+use fitgrad_common::labels::Labels;
+use fitgrad_common::{Result, refuse};
 
 /// The most rows that a log may have.
 const MOST_ROWS: usize = 1_000_000_000;

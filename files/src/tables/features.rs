@@ -1,9 +1,9 @@
 //! Feature files: `state`, then a column for each feature.
 
 use super::rows::Sheet;
-use crate::error::listed;
-use crate::spaces::positions;
-use crate::{Result, refuse};
+use fitgrad_common::error::listed;
+use fitgrad_common::spaces::positions;
+use fitgrad_common::{Result, refuse};
 use std::path::Path;
 
 /// The features of each of `states`. The file may have further states.

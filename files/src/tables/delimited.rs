@@ -2,9 +2,9 @@
 
 use super::numerals::{Mark, Marks};
 use super::rows::{Cell, HEADER_WITHIN, Source, header_score};
-use crate::error::Context;
-use crate::{Result, refuse};
 use csv::{ByteRecord, Reader, ReaderBuilder};
+use fitgrad_common::error::Context;
+use fitgrad_common::{Result, refuse};
 use std::io::{Cursor, Read};
 
 /// The header must start within this many bytes, which also show the decimal marks.

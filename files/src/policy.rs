@@ -1,13 +1,14 @@
 //! Policies as safetensors files.
 
-use super::network::{MOST_PARAMETERS, Unit};
-use super::{Network, Policy, Tabular, gaussian::Gaussian, images::Image, scaling::Scaling};
-use crate::actions::Form;
-use crate::error::Context;
-use crate::files::atomic;
-use crate::log::{Fingerprint, Schema};
-use crate::spaces::{Actions, Axis, Part, Table, VectorSpaces};
-use crate::{Result, refuse};
+use crate::{log::Fingerprint, policy_table};
+use fitgrad_common::actions::Form;
+use fitgrad_common::columns::Schema;
+use fitgrad_common::disk::atomic;
+use fitgrad_common::error::Context;
+use fitgrad_common::policy::network::{MOST_PARAMETERS, Unit};
+use fitgrad_common::policy::{Network, Policy, Tabular, gaussian::Gaussian, images::Image, scaling::Scaling};
+use fitgrad_common::spaces::{Actions, Axis, Part, Table, VectorSpaces};
+use fitgrad_common::{Result, refuse};
 use fitgrad_numerics::layers::{Activation, Shape};
 use safetensors::tensor::{Dtype, SafeTensors, TensorView};
 use serde::{Deserialize, Serialize};
@@ -127,16 +128,14 @@ fn of_network(policy: &Network) -> (Layout, Vec<Tensor>) {
     (Layout::Network { spaces: Flat { axes, actions }, hidden: policy.hidden.clone(), since_2, since_3 }, tensors)
 }
 
-impl Policy {
-    /// Writes a table as CSV if `path` ends in `.csv`, and any policy if it ends in `.safetensors`, whole or not at all.
-    pub fn save(&self, path: &Path) -> Result<()> {
-        Stored::new(self.clone(), false).save(path)
-    }
+/// Writes a table as CSV if `path` ends in `.csv`, and any policy if it ends in `.safetensors`, whole or not at all.
+pub fn save_policy(policy: &Policy, path: &Path) -> Result<()> {
+    Stored::new(policy.clone(), false).save(path)
+}
 
-    /// Opens a run folder, a safetensors file or a table of probabilities.
-    pub fn load(path: &Path) -> Result<Self> {
-        Stored::open(path).map(|stored| stored.policy)
-    }
+/// Opens a run folder, a safetensors file or a table of probabilities.
+pub fn load_policy(path: &Path) -> Result<Policy> {
+    Stored::open(path).map(|stored| stored.policy)
 }
 
 impl Stored {
@@ -152,9 +151,9 @@ impl Stored {
 
     /// As [`Policy::save`].
     pub fn save(&self, path: &Path) -> Result<()> {
-        match (&self.policy, crate::files::extension(path).as_str()) {
+        match (&self.policy, crate::tables::extension(path).as_str()) {
             (_, "safetensors") => self.save_tensors(path),
-            (Policy::Tabular(policy), "csv") => policy.write_csv(path),
+            (Policy::Tabular(policy), "csv") => policy_table::write(policy, path),
             _ => refuse!("{} must end in .safetensors, or for a table in .csv", path.display()),
         }
     }
@@ -199,8 +198,8 @@ impl Stored {
         if path.is_dir() {
             return Self::open(&path.join("policy.safetensors"));
         }
-        if crate::files::extension(path) != "safetensors" {
-            let (table, rows, schema) = Tabular::read_csv(path, columns)?;
+        if crate::tables::extension(path) != "safetensors" {
+            let (table, rows, schema) = policy_table::read(path, columns)?;
             let is_same = |twin: &Self| {
                 let near = |own: &Tabular| own.probabilities.iter().zip(&table.probabilities).all(|(a, b)| (a - b).abs() < 1e-9);
                 matches!(&twin.policy, Policy::Tabular(own) if own.table.states == table.table.states && near(own))
