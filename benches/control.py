@@ -87,3 +87,16 @@ def cost() -> None:
 
     header = ["Instructions", "fitgrad, one thread", "Two threads", "RLtools 2×256", "RLtools 2×64", "2×256 over two threads"]
     table([*header, "The learner's speed-up"], rows())
+
+
+def parallel() -> None:
+    """The steps that Hopper needs until fresh episodes show 3,000, with one episode in flight and with sixteen."""
+
+    def rows() -> Iterator[list[str]]:
+        for lanes in (1, 16):
+            options = f"--env gym:Hopper-v5 --steps 250000 --target-return 3000 --actors 1 --parallel {lanes}"
+            runs = [train(f"{options} --seed {seed}") for seed in range(3)]
+            steps = [figure(run.result["steps"]) if run.result["stopped"] == "target" else "not reached" for run in runs]
+            yield [str(lanes), "; ".join(steps), "; ".join(figure(run.wall / run.cpu) for run in runs)]
+
+    table(["In flight", "Steps, for each seed", "Wall time over CPU time"], rows())

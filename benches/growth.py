@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Iterator
 from statistics import median
 
-from harness import ROOT, WORK, Measured, figure, fitgrad, icu_sepsis, kernel, measure, packaged, random_model, table, train
+from harness import ROOT, WORK, Measured, figure, fitgrad, icu_sepsis, kernel, measure, packaged, python_with, random_model, table, train
 
 
 def growth() -> None:
@@ -63,3 +63,18 @@ def decisions() -> None:
     ]:
         rows = measure([packaged(), ROOT / "benches/peers/logged.py", section, *chosen]).result
         table(header, ([figure(cell) if isinstance(cell, float) else cell for cell in row] for row in rows))
+
+
+def locomotion() -> None:
+    """Offline training on 200,000 steps of a half-trained policy, beside TD3+BC with `PEER_CPU` times the time."""
+
+    def rows() -> Iterator[list[str]]:
+        for env, steps in [("Hopper-v5", 40_000), ("HalfCheetah-v5", 40_000)]:
+            folder, peers = WORK / f"logged-{env}", ROOT / "benches/peers"
+            logged = measure([packaged(), peers / "locomotion.py", env, steps, 0.1, folder]).result["return"]
+            run = train(f"--data {folder}/log.parquet", f"--env gym:{env} --episodes 20")
+            seconds = run.cpu * float(os.environ.get("PEER_CPU", 10))
+            peer = measure([python_with("torch"), peers / "d3rlpy_td3bc.py", env, folder / "log.npz", seconds]).result["return"]
+            yield [env, *map(figure, (logged, run.result["evaluation"]["mean_return"], run.cpu, peer, seconds))]
+
+    table(["Log", "Behaviour", "fitgrad", "CPU s", "TD3+BC", "CPU s"], rows())

@@ -11,10 +11,11 @@ import time
 from pathlib import Path
 from typing import Any
 
-from sample_factory.cfg.arguments import parse_full_cfg, parse_sf_args
-from sample_factory.envs.env_utils import register_env
-from sample_factory.train import run_rl
+import torch
 from sleepy import Sleepy
+
+# It decorates a few small functions with TorchScript, which PyTorch has since dropped.
+vars(torch.jit).setdefault("script", lambda function: function)
 
 
 class Counted(Sleepy):
@@ -31,6 +32,10 @@ def make(*_: Any, **__: Any) -> Counted:
 
 
 if __name__ == "__main__":
+    from sample_factory.cfg.arguments import parse_full_cfg, parse_sf_args
+    from sample_factory.envs.env_utils import register_env
+    from sample_factory.train import run_rl
+
     workers, os.environ["PAUSE"], seconds = sys.argv[1:]
     with tempfile.TemporaryDirectory() as folder:
         os.environ["STEPS_FOLDER"] = folder
