@@ -3,19 +3,18 @@
 //! The methods are in `fitgrad_learner`, and the built-in environments in `fitgrad_actor`.
 
 mod commands;
-mod config;
 mod context;
 mod goal;
 mod onnx;
+mod options;
 pub mod plot;
-mod report;
 mod run;
 mod setup;
 mod signals;
 mod terminal;
 mod trainer;
 
-pub use config::{Config, Options};
+pub use commands::config::{Config, Options};
 pub use context::{Context, Observer, Outcome, OwnUtility, Rule, Update, UtilityMaker};
 pub use fitgrad_actor::environments::{Description, Environment, Seat};
 pub use fitgrad_common::policy::{Agent, Manner, Policy};

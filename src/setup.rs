@@ -1,8 +1,8 @@
 //! Turns options into environments, logs and settings.
 
-use crate::config::numbers::Whole;
-use crate::config::options::{Ending, EnvOptions, LogOptions, RegressionOptions, TimeOptions};
 use crate::context::Context;
+use crate::options::numbers::Whole;
+use crate::options::{Ending, EnvOptions, LogOptions, RegressionOptions, TimeOptions};
 use crate::terminal::Progress;
 use fitgrad_actor::{environments, rollout::Rollouts};
 use fitgrad_common::error::unknown;

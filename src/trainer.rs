@@ -1,6 +1,6 @@
 //! `fitgrad train`, for a Rust program.
 
-use crate::config::{Config, Options};
+use crate::commands::config::{Config, Options};
 use crate::context::{Context, OwnUtility, Update};
 use fitgrad_actor::environments::Environment;
 use fitgrad_common::{Result, policy::Policy};

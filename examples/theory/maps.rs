@@ -5,7 +5,7 @@ use crate::save;
 use fitgrad::plot::{Chart, heat_map, on_grid};
 use fitgrad_common::policy::Policy;
 use fitgrad_common::work::Order;
-use fitgrad_learner::tabular::chain::Chain;
+use fitgrad_learner::markov::chain::Chain;
 use serde_json::Value;
 use std::path::Path;
 

@@ -1,13 +1,15 @@
 //! When training gives way to an assessment, how large that is, and what follows from it.
 
-use super::ceiling;
 use crate::assessment::margin::Test;
 use crate::assessment::{Assessment, Reading, Report, Seen, Size};
+use crate::findings::Findings;
+use crate::markov::counts::Counts;
 use crate::problem::{Budget, Problem};
-use crate::progress::{Clock, Lesson, Stop};
+use crate::progress::{Clock, Stop};
 use crate::rounds::Lengths;
-use crate::tabular::counts::Counts;
+use crate::utility::Utility;
 use fitgrad_common::policy::Policy;
+use fitgrad_common::signals::Ranges;
 use serde::{Deserialize, Serialize};
 
 /// The share of a budget that goes on whole fresh episodes,
@@ -53,7 +55,7 @@ pub(crate) struct Ending {
 pub(crate) struct Situation<'a> {
     pub problem: &'a Problem,
     pub clock: Clock,
-    pub lesson: &'a Lesson,
+    pub findings: &'a Findings,
     pub seen: &'a Seen,
     pub lengths: Lengths,
     /// All of a table's steps.
@@ -84,7 +86,7 @@ impl Situation<'_> {
     /// The fresh steps that a run of `steps` steps should have, where limits may take `most`.
     fn fresh_steps(self, steps: f64, most: f64) -> f64 {
         let (test, limits) = (self.test(0.0, ASSURANCES[0]), self.problem.goal.limits.iter());
-        let wanted = limits.zip(&self.lesson.noises).map(|(limit, &noise)| test.steps_wanted(self.problem, limit, noise));
+        let wanted = limits.zip(&self.findings.noises).map(|(limit, &noise)| test.steps_wanted(self.problem, limit, noise));
         wanted.fold(0.0, f64::max).min(most).max(self.whole_steps(steps))
     }
 
@@ -125,7 +127,7 @@ impl Ending {
             .goal
             .limits
             .iter()
-            .zip(&at.lesson.noises)
+            .zip(&at.findings.noises)
             .map(|(limit, &noise)| test.steps_needed(at.problem, limit, noise));
         let most = if at.problem.is_tabular() { MOST_WAITING[0] } else { MOST_WAITING[1] };
         let needed = needs.filter(|needed| *needed < MOST_RATIO * most).fold(0.0, f64::max);
@@ -134,7 +136,7 @@ impl Ending {
 
     /// Takes what an update of training found.
     pub(crate) fn observe(&mut self, at: Situation) {
-        self.first_utility.get_or_insert(at.lesson.diagnostics.utility);
+        self.first_utility.get_or_insert(at.findings.diagnostics.utility);
         if let Some(all) = at.planned_steps().filter(|all| self.reserve == 0.0 || 2.0 * at.clock.steps as f64 <= *all) {
             // It holds two episodes, or one where those would be dear.
             let one = at.lengths.mean / all;
@@ -164,10 +166,10 @@ impl Ending {
 
     /// Why the policy should be assessed now, if it should.
     pub(crate) fn cause(&self, at: Situation) -> Option<Stop> {
-        let (budget, lesson) = (at.problem.settings.budget, at.lesson);
-        let is_close = lesson.diagnostics.suboptimality_bound.zip(budget.tolerance).is_some_and(|(gap, most)| gap < most);
-        let is_free = at.clock.steps >= self.quiet_until && lesson.breach.is_none() && self.test(at).is_ripe;
-        let settled = lesson.settled.filter(|&stop| !budget.is_set() && (stop == Stop::Stalled || is_free));
+        let (budget, findings) = (at.problem.settings.budget, at.findings);
+        let is_close = findings.diagnostics.suboptimality_bound.zip(budget.tolerance).is_some_and(|(gap, most)| gap < most);
+        let is_free = at.clock.steps >= self.quiet_until && findings.breach.is_none() && self.test(at).is_ripe;
+        let settled = findings.settled.filter(|&stop| !budget.is_set() && (stop == Stop::Stalled || is_free));
         let target = budget.target_return.filter(|_| is_free).map(|_| Stop::Target);
         let spent = self.for_training(budget).reached(at.clock);
         (is_close && (is_free || spent.is_some())).then_some(Stop::Tolerance).or(spent).or(settled).or(target)
@@ -299,4 +301,13 @@ impl Ending {
 /// Whether `cause` is a network's claim to have converged, which only fresh episodes can show.
 fn is_claim(problem: &Problem, cause: Stop) -> bool {
     cause == Stop::Converged && !problem.is_tabular()
+}
+
+/// The greatest utility that the declared ranges allow, for a cumulative reward.
+pub(crate) fn ceiling(problem: &Problem) -> Option<f64> {
+    let layout = &problem.cells.layout;
+    let shadow_reward = problem.goal.is_cumulative().then(|| problem.goal.tangent(&layout.zeros(), 0.0).shadow_reward)?;
+    let anything = Ranges { ongoing: (f64::NEG_INFINITY, f64::INFINITY), last: (f64::NEG_INFINITY, f64::INFINITY) };
+    let ranges: Vec<Ranges> = problem.spec.signals.iter().map(|signal| signal.ranges().unwrap_or(anything)).collect();
+    Some(layout.pay_ranges(&shadow_reward, &ranges).of_total(layout.total, 1.0).1).filter(|ceiling| ceiling.is_finite())
 }

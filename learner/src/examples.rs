@@ -1,9 +1,9 @@
 //! Problems and episodes for the tests.
 
 use crate::cells::Cells;
+use crate::markov::chain::{Chain, Process};
 use crate::objective::Objective;
 use crate::problem::{Problem, Settings};
-use crate::tabular::chain::{Chain, Process};
 use crate::utility::{Goal, Linear};
 use fitgrad_actor::environments::{no_host, recipe};
 use fitgrad_actor::rollout::Rollouts;

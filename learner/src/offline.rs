@@ -9,8 +9,9 @@ use crate::estimate::{Asked, Interval};
 use crate::network::ladder::Climbed;
 use crate::problem::Problem;
 use crate::progress::Diagnostics;
+use crate::trial::Trial;
 use crate::utility::{Limit, Utility};
-use crate::{network, tabular};
+use crate::{markov, network, tabular};
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::Policy;
 use fitgrad_common::random::{Purpose, stream};
@@ -21,18 +22,6 @@ use rand::seq::SliceRandom;
 
 /// A table is cheap to learn, so its log is cut in this many ways, which evens out the luck of the cut.
 const SPLITS: u64 = 4;
-
-/// A policy learned from one half of a log, judged on the other.
-pub(crate) struct Trial {
-    /// The occupancy of the logged behaviour.
-    pub behaviour: Vec<f64>,
-    /// The occupancy of the policy.
-    pub candidate: Vec<f64>,
-    /// The standard error of the gain in utility.
-    pub error: f64,
-    /// The standard error of the policy's utility.
-    pub utility_error: f64,
-}
 
 /// The result of training on a log.
 pub struct Improvement {
@@ -81,7 +70,7 @@ pub fn improve(
         refuse!("--episode-limit needs fresh episodes, so it needs an --env; with a log alone use --limit");
     }
     if problem.is_tabular() {
-        tabular::exact::check_size(problem.cells.layout.pairs(), problem.objective)?;
+        markov::check_size(problem.cells.layout.pairs(), problem.objective)?;
     } else if matches!(problem.spec.spaces, Spaces::Table(_)) {
         refuse!("the log's states are labels, so its policy is a table; leave out --policy");
     }

@@ -1,6 +1,5 @@
 //! What a learner knows about its own progress.
 
-use crate::assessment::margin::Noise;
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::Policy;
 use serde::{Deserialize, Serialize};
@@ -90,7 +89,7 @@ impl Failures {
 }
 
 /// The round that a learner would like next.
-pub(crate) struct Wish {
+pub(crate) struct Request {
     pub policy: Policy,
     pub steps: u64,
     /// The fewest episodes that it needs.
@@ -101,19 +100,4 @@ pub(crate) struct Wish {
     pub reserve: f64,
     /// For how many steps a network should keep its noise.
     pub hold: u32,
-}
-
-/// The result of an update.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Lesson {
-    pub diagnostics: Diagnostics,
-    /// Why a run with no budget could stop now.
-    pub settled: Option<Stop>,
-    /// Which limit the policy breaks, by the learner's own estimate.
-    pub breach: Option<String>,
-    /// The occupancy of the policy that would be written.
-    pub occupancy: Vec<f64>,
-    /// The noise of the total behind each limit.
-    #[serde(default)]
-    pub noises: Vec<Noise>,
 }

@@ -1,8 +1,7 @@
 //! The number of episodes in a round of training.
 
-use crate::assessment::Batch;
 use crate::problem::{Estimator, Problem};
-use crate::progress::{Clock, Wish};
+use crate::progress::{Clock, Request};
 use fitgrad_common::episodes::Episodes;
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +9,15 @@ use serde::{Deserialize, Serialize};
 pub(crate) const SPARE: f64 = 0.04;
 /// Once this many episodes have all had one length, so will the next.
 const ALIKE_EPISODES: u64 = 30;
+
+/// Some episodes to collect.
+#[derive(Clone, Copy)]
+pub(crate) struct Batch {
+    pub count: u32,
+    pub cut: u32,
+    /// The steps that one is expected to have.
+    pub length: f64,
+}
 
 /// How long episodes have been.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -52,14 +60,14 @@ impl Lengths {
         self.fixed().map_or(if clock.episodes < 300 { worst } else { worst.min(8.0 * self.peak) }, |fixed| fixed.min(cut).into())
     }
 
-    /// The episodes that come nearest to `wish` within the budget, as many for each lane.
-    pub(crate) fn batch(self, problem: &Problem, clock: Clock, wish: &Wish) -> Batch {
+    /// The episodes that come nearest to `request` within the budget, as many for each lane.
+    pub(crate) fn batch(self, problem: &Problem, clock: Clock, request: &Request) -> Batch {
         let budget = problem.settings.budget;
-        let cut = problem.cut().min(wish.cut.unwrap_or(u32::MAX));
+        let cut = problem.cut().min(request.cut.unwrap_or(u32::MAX));
         let length = self.expected(cut);
         let worst = self.worst(cut, clock);
-        let steps = wanted_steps(problem, wish);
-        let count = (steps / length).ceil().min(8.0 * steps / worst).max(wish.episodes as f64).min(f64::from(1 << 22));
+        let steps = wanted_steps(problem, request);
+        let count = (steps / length).ceil().min(8.0 * steps / worst).max(request.episodes as f64).min(f64::from(1 << 22));
         // One episode that does not end is enough to refuse a run for.
         let lanes = if self.longest == 0 && problem.needs_ends() { 1 } else { problem.settings.parallel };
         let mut count = f64::from((count as u32).next_multiple_of(lanes));
@@ -68,21 +76,21 @@ impl Lengths {
             // A small remainder would give an estimator that has only that round a last step of noise.
             let wanted = if problem.settings.estimator == Estimator::Fitted { left } else { left + 0.5 * spare };
             count = count.min((wanted / length).ceil()).min((left + spare) / worst);
-            if wish.reserve > 0.0 {
+            if request.reserve > 0.0 {
                 // Even at their longest, the episodes must not use the budget up.
-                count = count.min(((left - wish.reserve * all as f64) / length).ceil()).min((left - 1.0) / worst);
+                count = count.min(((left - request.reserve * all as f64) / length).ceil()).min((left - 1.0) / worst);
             }
         }
         let count = budget.episodes.map_or(count as u64, |all| {
-            all.saturating_sub(clock.episodes + (wish.reserve * all as f64).ceil() as u64).min(count as u64)
+            all.saturating_sub(clock.episodes + (request.reserve * all as f64).ceil() as u64).min(count as u64)
         });
         Batch { count: count.max(1) as u32, cut: within_budget(problem, clock, cut), length }
     }
 }
 
 /// The steps between two updates.
-pub(crate) fn wanted_steps(problem: &Problem, wish: &Wish) -> f64 {
-    (wish.steps as f64 * problem.settings.thinning()).max(problem.settings.round_steps as f64)
+pub(crate) fn wanted_steps(problem: &Problem, request: &Request) -> f64 {
+    (request.steps as f64 * problem.settings.thinning()).max(problem.settings.round_steps as f64)
 }
 
 /// `cut`, or less where the environment has no limit of its own, so that a single episode could outlast the budget.

@@ -1,8 +1,8 @@
 //! `fitgrad collect`.
 
-use crate::config::numbers::Count;
-use crate::config::options::{EnvOptions, Seed, TimeOptions};
 use crate::context::{Context, Outcome};
+use crate::options::numbers::Count;
+use crate::options::{EnvOptions, Seed, TimeOptions};
 use crate::setup::open_policy;
 use crate::terminal::Progress;
 use clap::Args;

@@ -1,8 +1,5 @@
 //! [`Config`]: a command with its typed options. Flags, a TOML file and Python's keywords all fill the same one.
 
-pub(crate) mod numbers;
-pub(crate) mod options;
-
 use crate::commands::Command;
 use clap::{Arg, ArgAction, ArgMatches, CommandFactory, FromArgMatches, Parser, parser::ValueSource};
 use fitgrad_common::error::{Context, unknown};

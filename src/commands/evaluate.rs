@@ -2,10 +2,10 @@
 
 use super::collect::batches;
 use super::solve::totals;
-use crate::config::numbers::Count;
-use crate::config::options::{EnvOptions, GoalOptions, LogOptions, Seed};
 use crate::context::{Context, Outcome};
 use crate::goal::Origin;
+use crate::options::numbers::Count;
+use crate::options::{EnvOptions, GoalOptions, LogOptions, Seed};
 use crate::run::findings::add_report;
 use crate::setup::{open_policy, places_of_rows};
 use crate::terminal::{number, table};
@@ -13,8 +13,9 @@ use clap::Args;
 use fitgrad_common::work::{Hosted, Recipe};
 use fitgrad_common::{Result, policy::Policy};
 use fitgrad_learner::assessment::{Reading, Report, Seen, Tally};
+use fitgrad_learner::markov::chain::Chain;
 use fitgrad_learner::problem::Settings;
-use fitgrad_learner::tabular::{chain::Chain, exact};
+use fitgrad_learner::tabular::exact;
 use fitgrad_learner::utility::Utility;
 use serde::Deserialize;
 use serde_json::json;

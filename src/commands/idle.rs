@@ -1,6 +1,6 @@
 //! Refuses the options of `train` that would have no effect on the run.
 
-use super::train::Train;
+use crate::options::train::Train;
 use fitgrad_common::{Result, refuse, spaces::Spaces};
 use fitgrad_learner::learning::Scope;
 use fitgrad_learner::optimizer::Optimizer;

@@ -3,6 +3,7 @@
 mod actor;
 mod collect;
 mod conclusion;
+pub(crate) mod config;
 mod credentials;
 mod estimate;
 mod evaluate;
@@ -10,10 +11,12 @@ mod export;
 mod idle;
 mod offline;
 mod online;
+mod recorded;
 mod solve;
-pub(crate) mod train;
+mod train;
 
 use crate::context::{Context, Outcome};
+use crate::options::train::Train;
 use clap::Subcommand;
 use fitgrad_common::Result;
 use serde::Deserialize;
@@ -23,9 +26,9 @@ use std::path::PathBuf;
 #[serde(tag = "command", rename_all = "lowercase")]
 pub(crate) enum Command {
     /// Train a policy, with actor processes on this machine or from a log
-    Train(train::Train),
+    Train(Train),
     /// Train with actors that join from elsewhere
-    Learner(train::Train),
+    Learner(Train),
     /// Roll out episodes for a learner
     Actor(actor::Actor),
     /// Estimate a policy's utility and gradient from a log, with error bars
@@ -76,8 +79,8 @@ fn report(folders: &[PathBuf], out: Option<PathBuf>) -> Result<PathBuf> {
         (_, Some(out)) if !["html", "htm"].contains(&fitgrad_files::tables::extension(&out).as_str()) => {
             fitgrad_common::refuse!("--out {} must end in .html", out.display())
         }
-        ([folder], out) => crate::report::write(folder, out.as_deref()),
-        (_, out) => crate::report::compare(folders, &out.unwrap_or_else(|| "comparison.html".into())),
+        ([folder], out) => crate::run::report::write(folder, out.as_deref()),
+        (_, out) => crate::run::report::compare(folders, &out.unwrap_or_else(|| "comparison.html".into())),
     }
 }
 

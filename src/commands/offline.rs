@@ -2,14 +2,14 @@
 
 use super::estimate::joint_table;
 use super::idle::refuse_idle;
-use super::train::{Estimator, Shape, Train};
+use super::recorded::Recorded;
 use crate::context::{Context, Outcome, Update};
 use crate::goal::Origin;
+use crate::options::train::{Estimator, Shape, Train};
 use crate::run::{
     folder::Folder,
     journal::{self, Journal, Seconds},
     picture::{Picture, Trail},
-    settings::Recorded,
 };
 use crate::setup::stored;
 use crate::terminal::{number, table};

@@ -2,17 +2,17 @@
 
 use super::conclusion::conclude;
 use super::idle::refuse_idle;
-use super::train::{Shape, Train};
+use super::recorded::Recorded;
 use crate::context::{Context, Outcome, Update};
 use crate::goal::Origin;
+use crate::options::train::{Shape, Train};
 use crate::run::{
     children::Children,
     folder::Folder,
     journal::{self, Journal, Seconds},
-    network::{Door, Network},
+    network::{JoinFile, Network},
     picture::Trail,
-    settings::Recorded,
-    truth::{Exact, Truth},
+    truth::{Exact, TrueModel},
 };
 use crate::terminal::{Progress, brief, printable};
 use fitgrad_actor::rollout::Rollouts;
@@ -35,7 +35,7 @@ pub(super) struct Run {
     pub folder: Folder,
     store: Store,
     recorded: Recorded,
-    truth: Option<Truth>,
+    truth: Option<TrueModel>,
     started: Instant,
     /// The steps and seconds of the checkpoint that it resumed from.
     pub resumed: (u64, f64),
@@ -59,11 +59,11 @@ pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Res
     Training::check(&problem)?;
     let recorded = Recorded::new(&options, &problem)?;
     let logged = options.log.data.is_some().then(|| logged_episodes(&options, &problem, &mut context)).transpose()?;
-    let (truth, network) = (Truth::new(&recipe, &problem)?, Network::bind(&options.running)?);
+    let (truth, network) = (TrueModel::new(&recipe, &problem)?, Network::bind(&options.running)?);
 
     // Everything that can be refused has been, so only now is the folder touched.
     let folder = Folder::open(&options)?;
-    let reopened = Door::reopen(&options.running, &folder);
+    let reopened = JoinFile::reopen(&options.running, &folder);
     let begin = || {
         let (store, checkpoint) = Store::open(&folder.path)?;
         let Some(checkpoint) = checkpoint else {
@@ -80,13 +80,13 @@ pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Res
         tracing::info!("resuming from {steps} steps");
         Ok((store, training, (steps, seconds)))
     };
-    let (store, training, resumed) = begin().inspect_err(|_: &Error| _ = reopened.map(Door::close))?;
+    let (store, training, resumed) = begin().inspect_err(|_: &Error| _ = reopened.map(JoinFile::close))?;
     folder.write("run.toml", &recorded.text)?;
-    let (mut fleet, door) = network.open(&options.running, &folder, recipe, &problem, &training)?;
+    let (mut fleet, join_file) = network.open(&options.running, &folder, recipe, &problem, &training)?;
     let mut run = Run { problem, training, folder, store, recorded, truth, started, resumed, trail: Trail::default() };
     let actors = options.running.actors.filter(|_| run.training.stop(&run.problem).is_none());
     let names = (0..actors.map_or(0, |count| count.0)).map(|number| format!("local-{number}")).collect();
-    let mut children = Children::spawn(names, &door.path, &["--quiet"], is_hosted, &context)?;
+    let mut children = Children::spawn(names, &join_file.path, &["--quiet"], is_hosted, &context)?;
 
     let stopped = match run.train(&mut fleet, &mut children, options.running.checkpoint_every.0, &mut context) {
         Err(Error::Interrupted) => Ok(Stop::Interrupted),
@@ -97,7 +97,7 @@ pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Res
     let outcome = conclude(&run, &stopped);
     // After an interruption or a failure, actors elsewhere wait for the resume.
     if stopped.as_ref().is_ok_and(|stop| *stop != Stop::Interrupted) {
-        door.close()?;
+        join_file.close()?;
         children.dismiss();
         fleet.finish(|| options.running.linger && !(context.interrupted)());
     }

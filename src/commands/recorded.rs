@@ -1,7 +1,8 @@
 //! `run.toml`, and the check that a resume has the settings and files that its run began with.
 
-use crate::commands::{Command, train::Train};
-use crate::config::Config;
+use crate::commands::Command;
+use crate::commands::config::Config;
+use crate::options::train::Train;
 use fitgrad_common::error::Context;
 use fitgrad_common::{Result, refuse};
 use fitgrad_learner::problem::Problem;

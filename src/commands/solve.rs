@@ -1,14 +1,15 @@
 //! `fitgrad solve`.
 
-use crate::config::options::{EnvOptions, GoalOptions, LogOptions};
 use crate::context::{Context, Outcome};
 use crate::goal::Origin;
+use crate::options::{EnvOptions, GoalOptions, LogOptions};
 use crate::setup::stored;
 use crate::terminal::{number, table};
 use clap::Args;
 use fitgrad_common::{Result, fail, policy::Policy, refuse, work::Recipe};
+use fitgrad_learner::markov::chain::Chain;
 use fitgrad_learner::problem::{Problem, Settings};
-use fitgrad_learner::tabular::{chain::Chain, exact};
+use fitgrad_learner::tabular::exact;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::{path::PathBuf, sync::Arc};

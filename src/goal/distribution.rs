@@ -1,7 +1,7 @@
 //! The utilities of where a policy goes: exact on the cells of a table or a grid, and otherwise sampled.
 
 use super::Origin;
-use crate::config::options::{GoalOptions, LogOptions};
+use crate::options::{GoalOptions, LogOptions};
 use fitgrad_common::spaces::{Spaces, Spec};
 use fitgrad_common::{Result, refuse};
 use fitgrad_files::log::{Log, Reading};

@@ -2,8 +2,8 @@
 
 mod distribution;
 
-use crate::config::options::{GoalOptions, LogOptions};
 use crate::context::{Context, OwnUtility};
+use crate::options::{GoalOptions, LogOptions};
 use distribution::Measured;
 use fitgrad_common::error::unknown;
 use fitgrad_common::spaces::{Spaces, Spec};

@@ -1,7 +1,10 @@
 //! The options that several commands share.
 
-use super::numbers::{Amount, Count, Whole, parsed};
+pub(crate) mod numbers;
+pub(crate) mod train;
+
 use clap::{Args, ValueEnum};
+use numbers::{Amount, Count, Whole, parsed};
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 

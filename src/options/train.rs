@@ -1,13 +1,10 @@
 //! The options of `fitgrad train` and `fitgrad learner`.
 
-use super::{offline, online};
-use crate::config::numbers::{Amount, Count, Real, Whole};
-use crate::config::options::{EnvOptions, GoalOptions, LogOptions, RegressionOptions, Seed};
-use crate::context::{Context, Outcome};
-use crate::setup::open_policy;
+use crate::options::numbers::{Amount, Count, Real, Whole};
+use crate::options::{EnvOptions, GoalOptions, LogOptions, RegressionOptions, Seed};
 use clap::{Args, ValueEnum};
 use fitgrad_common::columns::Schema;
-use fitgrad_common::error::{Context as _, unknown};
+use fitgrad_common::error::Context as _;
 use fitgrad_common::policy::Policy;
 use fitgrad_common::spaces::Spaces;
 use fitgrad_common::{Result, refuse};
@@ -15,7 +12,7 @@ use fitgrad_files::Stored;
 use fitgrad_learner::problem::{self, Budget, Class, Settings};
 use fitgrad_learner::{learning::Learning, optimizer};
 use serde::{Deserialize, Serialize};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -74,7 +71,7 @@ pub(crate) struct Train {
 pub(crate) struct Method {
     /// tabular, linear, mlp, mlp:64,64, or a file to start from
     #[arg(long)]
-    policy: Option<String>,
+    pub policy: Option<String>,
     /// fitted needs the fewest samples, and variational the least time for each
     #[arg(long, default_value = "fitted")]
     pub estimator: Estimator,
@@ -164,7 +161,7 @@ pub(crate) struct Running {
 
 /// What `--policy` asks for.
 #[expect(clippy::large_enum_variant, reason = "a run has one")]
-pub(super) enum Shape {
+pub(crate) enum Shape {
     Usual,
     Table,
     /// A network with these hidden layers, or the usual ones.
@@ -173,56 +170,17 @@ pub(super) enum Shape {
 }
 
 impl Shape {
-    pub(super) fn is_network(&self) -> bool {
+    pub(crate) fn is_network(&self) -> bool {
         matches!(self, Self::Network(_) | Self::Start(Stored { policy: Policy::Network(_), .. }))
     }
 
     /// The columns that the policy to start from was trained on.
-    pub(super) fn schema(&self) -> Option<&Schema> {
+    pub(crate) fn schema(&self) -> Option<&Schema> {
         if let Self::Start(start) = self { start.schema.as_ref() } else { None }
     }
 }
 
 impl Train {
-    pub(crate) fn run(mut self, local: bool, mut context: Context) -> Result<Outcome> {
-        if self.resume && self.out.is_none() {
-            refuse!("--resume needs --out, the folder of the run");
-        }
-        let shape = self.shape(&mut context)?;
-        match (&self.env.env, &self.log.data) {
-            (None, None) => refuse!("give --env to train in an environment, or --data to train from a log"),
-            (None, Some(_)) => offline::run(self, shape, context),
-            (Some(_), _) => {
-                let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
-                let actors = self.running.actors.unwrap_or(Whole(if local { (cores - 1).clamp(1, 8) } else { 1 }));
-                self.running.parallel.get_or_insert(Whole(actors.0));
-                self.running.actors = local.then_some(actors);
-                online::run(self, shape, context)
-            }
-        }
-    }
-
-    fn shape(&self, context: &mut Context) -> Result<Shape> {
-        Ok(match self.method.policy.as_deref() {
-            None => Shape::Usual,
-            Some("tabular") => Shape::Table,
-            Some("linear") => Shape::Network(Some(Vec::new())),
-            Some("mlp") => Shape::Network(None),
-            Some(text) if text.starts_with("mlp:") => Shape::Network(
-                text[4..]
-                    .split(',')
-                    .map(|width| width.trim().parse())
-                    .collect::<Result<_, _>>()
-                    .map(Some)
-                    .or_refuse(format_args!("--policy {text} needs widths, as in mlp:64,64"))?,
-            ),
-            Some(text) if context.policy.is_some() || Path::new(text).exists() || text.contains(['.', '/']) => {
-                Shape::Start(open_policy(text.as_ref(), context)?)
-            }
-            Some(text) => return Err(unknown("policy", text, &["tabular", "linear", "mlp"])),
-        })
-    }
-
     /// The default numbers for learning a network, with those that were given.
     pub(crate) fn learning(&self) -> Result<Learning> {
         let mut learning = Learning::default();
@@ -235,7 +193,7 @@ impl Train {
     }
 
     /// The learner's settings for `spaces`. The choices that were left open are filled in, for `run.toml`.
-    pub(super) fn settings(&mut self, shape: Shape, spaces: &Spaces) -> Result<Settings> {
+    pub(crate) fn settings(&mut self, shape: Shape, spaces: &Spaces) -> Result<Settings> {
         let labelled = matches!(spaces, Spaces::Table(_));
         if matches!(shape, Shape::Table) && !labelled {
             refuse!("--policy tabular needs finitely many states; for vectors use linear or mlp");

@@ -1,7 +1,7 @@
 //! The run folder.
 
 use super::picture::Picture;
-use crate::commands::train::Train;
+use crate::options::train::Train;
 use fitgrad_common::disk::{PARTIAL, atomic};
 use fitgrad_common::error::Context;
 use fitgrad_common::policy::Policy;
@@ -93,7 +93,7 @@ impl Folder {
         result["out"] = self.path.display().to_string().into();
         self.write("occupancy.json", &serde_json::to_string(picture).or_fail("the occupancy")?)?;
         self.write("result.json", &format!("{result:#}\n"))?;
-        let report = crate::report::write(&self.path, None)?;
+        let report = crate::run::report::write(&self.path, None)?;
         Ok([["policy".into(), shown.display().to_string()], ["report".into(), report.display().to_string()]])
     }
 }

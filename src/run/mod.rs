@@ -6,7 +6,7 @@ pub(crate) mod folder;
 pub(crate) mod journal;
 pub(crate) mod network;
 pub(crate) mod picture;
-pub(crate) mod settings;
+pub(crate) mod report;
 mod tensorboard;
 pub(crate) mod tether;
 pub(crate) mod truth;

@@ -1,7 +1,7 @@
 //! The learner's addresses, credentials and join file.
 
 use super::folder::Folder;
-use crate::commands::train::Running;
+use crate::options::train::Running;
 use fitgrad_common::error::Context;
 use fitgrad_common::segments::Widths;
 use fitgrad_common::spaces::Spaces;
@@ -26,12 +26,12 @@ pub(crate) struct Network {
 }
 
 /// The join file.
-pub(crate) struct Door {
+pub(crate) struct JoinFile {
     pub path: PathBuf,
     join: Join,
 }
 
-impl Door {
+impl JoinFile {
     fn path(options: &Running, folder: &Folder) -> PathBuf {
         options.join.clone().unwrap_or_else(|| folder.path.join("join.toml"))
     }
@@ -90,15 +90,15 @@ impl Network {
         recipe: Recipe,
         problem: &Problem,
         training: &Training,
-    ) -> Result<(Fleet, Door)> {
+    ) -> Result<(Fleet, JoinFile)> {
         let kept = folder.path.join("credentials.toml");
         let credentials = match self.supplied.take() {
             Some(supplied) => supplied,
             None if kept.exists() => Credentials::read(&kept)?,
             None => Credentials::generate().and_then(|fresh| fresh.write(&kept).map(|()| fresh))?,
         };
-        let door = Door { path: Door::path(options, folder), join: credentials.join(self.advertised(options)) };
-        let invitation = format!("run `fitgrad actor --join {}`", door.path.display());
+        let join_file = JoinFile { path: JoinFile::path(options, folder), join: credentials.join(self.advertised(options)) };
+        let invitation = format!("run `fitgrad actor --join {}`", join_file.path.display());
         let terms = Terms {
             seed: problem.settings.seed,
             widths: match &problem.spec.spaces {
@@ -119,11 +119,11 @@ impl Network {
             children: options.actors.map_or(0, |count| count.0 as u32),
             invitation: invitation.clone(),
         })?;
-        door.join.write(&door.path)?;
+        join_file.join.write(&join_file.path)?;
         tracing::info!("run folder {}, metrics at http://{}/metrics", folder.path.display(), self.metrics.1);
         if options.actors.is_none() {
-            tracing::info!("waiting for actors at {}: {invitation}", door.join.address);
+            tracing::info!("waiting for actors at {}: {invitation}", join_file.join.address);
         }
-        Ok((fleet, door))
+        Ok((fleet, join_file))
     }
 }

@@ -1,15 +1,15 @@
 //! Exact values from a known model. They are only reported: nothing here reaches the learner.
 
 use fitgrad_common::{Error, Result, policy::Policy, work::Recipe};
+use fitgrad_learner::markov::chain::{Chain, Process};
 use fitgrad_learner::problem::Problem;
-use fitgrad_learner::tabular::chain::{Chain, Process};
 use fitgrad_learner::tabular::exact;
 use fitgrad_learner::utility::Utility;
 
 /// A few seconds' worth of operations.
 const EFFORT: f64 = 3e9;
 
-pub(crate) struct Truth {
+pub(crate) struct TrueModel {
     process: Process,
     optimum: Option<f64>,
 }
@@ -21,7 +21,7 @@ pub(crate) struct Exact {
     pub occupancy: Vec<f64>,
 }
 
-impl Truth {
+impl TrueModel {
     /// Solves the model, if the environment is one. Limits that it cannot meet, or a search that does not converge,
     /// leave the optimum unknown.
     pub(crate) fn new(recipe: &Recipe, problem: &Problem) -> Result<Option<Self>> {

@@ -6,11 +6,11 @@
 
 use super::tally::{Mean, Sums, Tally};
 use crate::estimate::Interval;
+use crate::markov::chain::Chain;
+use crate::markov::counts::Counts;
+use crate::markov::evidence::Evidence;
+use crate::markov::evidence::swings;
 use crate::problem::Problem;
-use crate::tabular::chain::Chain;
-use crate::tabular::counts::Counts;
-use crate::tabular::margins::swings;
-use crate::tabular::uncertainty::Evidence;
 use crate::utility::{Limit, Linear, Tangent, Utility};
 use fitgrad_common::policy::{Policy, Tabular};
 use fitgrad_common::random::{Purpose, stream};

@@ -17,7 +17,7 @@ pub use tally::{Mean, Tally, Totals};
 
 use crate::problem::{Budget, Problem};
 use crate::progress::{Clock, Stop};
-use crate::rounds::Lengths;
+use crate::rounds::{Batch, Lengths};
 use fitgrad_common::policy::Policy;
 use serde::{Deserialize, Serialize};
 
@@ -60,15 +60,6 @@ pub(crate) struct Assessment {
     pub tally: Tally,
     /// What it found, once it is over.
     pub report: Option<Report>,
-}
-
-/// Some episodes to collect.
-#[derive(Clone, Copy)]
-pub(crate) struct Batch {
-    pub count: u32,
-    pub cut: u32,
-    /// The steps that one is expected to have.
-    pub length: f64,
 }
 
 impl Assessment {

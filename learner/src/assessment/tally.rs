@@ -2,8 +2,8 @@
 
 use super::Seen;
 use super::samples::Samples;
+use crate::markov::counts::Counts;
 use crate::problem::Problem;
-use crate::tabular::counts::Counts;
 use crate::utility::Utility;
 use fitgrad_common::episodes::{Episodes, spans};
 use fitgrad_common::spaces::Spaces;

@@ -1,12 +1,17 @@
 //! The cells over which occupancies are measured: a table's own pairs, or a grid over vectors.
 
-use crate::experience::lattice::Lattice;
+mod coordinate;
+pub(crate) mod lattice;
+mod layout;
+
+pub use coordinate::Coordinate;
+pub use layout::Layout;
+
 use crate::objective::Objective;
-use crate::utility::Layout;
-use crate::utility::sampled::Coordinate;
 use fitgrad_common::episodes::{Episodes, Steps, VectorSteps, spans};
 use fitgrad_common::spaces::{Actions, Axis, Spaces, Spec, Table, VectorSpaces, unit_scale};
 use fitgrad_common::{Result, refuse};
+use lattice::Lattice;
 use std::sync::Arc;
 
 /// By default, a grid has about this many cells of observations.

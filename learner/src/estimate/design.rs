@@ -3,11 +3,11 @@
 //! A *node* is a state of a table, or one logged observation. It has *heads*: its pairs, or for a continuous action the
 //! terms 1, u and u². The policy gives each head an expectation p, so that V = Σ p Q. A *transition* is a distinct step.
 
+use crate::markov::counts::Counts;
 use crate::objective::Objective;
 use crate::problem::{Class, Problem};
 use crate::regression::features::{Features, Inputs};
 use crate::regression::heads::Heads;
-use crate::tabular::counts::Counts;
 use crate::utility::Layout;
 use fitgrad_common::episodes::{DONE, Episodes, Steps, spans};
 use fitgrad_common::policy::Policy;

@@ -171,7 +171,7 @@ impl Study<'_> {
         let strayed = uncovered * self.problem.objective.total().min(self.longest());
         let (low, high) = self.value_range(fit);
         let mut advantages = fit.values.repeat(policy.layers());
-        crate::tabular::chain::centre(policy, &mut advantages);
+        crate::markov::chain::centre(policy, &mut advantages);
         let mut allowance = Vec::new();
         for row in policy.rows() {
             let p = &policy.probabilities;

@@ -208,7 +208,7 @@ impl<'a> Study<'a> {
         let mut influences = fit.episode_influences(&self.design, weights);
         if let (Policy::Tabular(policy), true) = (self.policy, self.is_logged) {
             let (steps, mut advantages) = (self.episodes.table(), fit.sensitivity.clone());
-            crate::tabular::chain::centre(policy, &mut advantages);
+            crate::markov::chain::centre(policy, &mut advantages);
             let visits = policy.table.state_sums(&tried(&policy.table, self.episodes));
             for (influence, span) in influences.iter_mut().zip(spans(&self.episodes.lengths)) {
                 let pairs = steps.outcomes[span].iter().map(|&outcome| steps.pair[outcome as usize] as usize);
@@ -233,7 +233,7 @@ impl<'a> Study<'a> {
         match self.policy {
             Policy::Tabular(policy) => {
                 let mut centred = sensitivity.to_vec();
-                crate::tabular::chain::centre(policy, &mut centred);
+                crate::markov::chain::centre(policy, &mut centred);
                 centred.iter().zip(&policy.probabilities).map(|(x, p)| x * p + 0.0).collect()
             }
             Policy::Network(policy) => heads::pull_back(policy, self.episodes.vector(), sensitivity),

@@ -3,7 +3,7 @@
 //! With a horizon the sweeps carry the next step's values, and A is the Gram matrix alone.
 
 use super::design::{Basis, Design, Weights};
-use crate::tabular::resolvent::Resolvent;
+use crate::markov::resolvent::Resolvent;
 use fitgrad_common::episodes::DONE;
 use fitgrad_numerics::dense::{Lu, add_product};
 use fitgrad_numerics::simd::vectorised;

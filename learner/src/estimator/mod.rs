@@ -3,6 +3,7 @@
 pub(crate) mod fitted;
 mod sampler;
 pub mod scores;
+pub(crate) mod steps;
 pub mod variance_reduced;
 pub mod variational;
 

@@ -1,7 +1,7 @@
 //! Log-probabilities of the steps' actions, and sums of their gradients.
 
 use crate::experience::passes::{Sweeper, observation_rows};
-use crate::tabular::chain::centre;
+use crate::markov::chain::centre;
 use fitgrad_common::episodes::{Episodes, spans};
 use fitgrad_common::policy::{Policy, Tabular};
 use fitgrad_numerics::vector::largest;

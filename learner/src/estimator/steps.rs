@@ -1,10 +1,10 @@
 //! Steps of a network on whole episodes: a pass of Adam over minibatches, or one step within a trust region.
 
-use super::Optimizer;
-use super::adam::Adam;
 use crate::estimator::scores;
 use crate::experience::passes::{Row, Sweeper};
 use crate::learning::Learning;
+use crate::optimizer::Optimizer;
+use crate::optimizer::adam::Adam;
 use crate::problem::Problem;
 use fitgrad_common::episodes::{Episodes, VectorSteps};
 use fitgrad_common::policy::gaussian::Gaussian;

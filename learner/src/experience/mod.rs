@@ -1,6 +1,5 @@
 //! Vector episodes, and what every learner of a network does with them: keeping, scaling and passing over them.
 
-pub(crate) mod lattice;
 pub(crate) mod moments;
 pub(crate) mod numbered;
 pub(crate) mod passes;

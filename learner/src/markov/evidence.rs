@@ -4,9 +4,13 @@
 //! keeping episodes.
 
 use super::chain::{Chain, Process};
+use super::check_size;
 use super::counts::Counts;
+use crate::objective::{LONGEST_EPISODE, Objective};
+use crate::problem::Problem;
 use crate::uncertainty::Gauges;
 use fitgrad_common::model::Model;
+use fitgrad_common::policy::Tabular;
 use fitgrad_common::random::{Random, normal};
 use fitgrad_common::signals::Ranges;
 use fitgrad_numerics::vector::{dot, extent, norm, normalise, scaled, shifted};
@@ -159,4 +163,25 @@ impl Evidence<'_> {
         let process = Process::new(Arc::new(model), self.process.objective);
         scaled(1.0 / STEP, &change(&Chain::new(&process, chain.policy.clone())))
     }
+}
+
+/// The objective whose totals are those of an episode of at most `longest` steps, or of any length if that is too many stages.
+pub(crate) fn of_episode(problem: &Problem, longest: u32) -> Objective {
+    let timed = Objective { discount: 1.0, horizon: Some(longest) };
+    let has_stages = longest < LONGEST_EPISODE && check_size(problem.cells.layout.pairs(), timed).is_ok();
+    Objective { horizon: timed.horizon.filter(|_| has_stages), ..timed }
+}
+
+/// What [`Evidence::swings`] gives for the totals of `shadow_reward`, in an episode of at most `longest` steps if that is given.
+pub(crate) fn swings(
+    problem: &Problem,
+    counts: &Counts,
+    policy: &Tabular,
+    shadow_reward: &[f64],
+    longest: Option<u32>,
+) -> [f64; 2] {
+    let process = counts.fit(&problem.spec, problem.objective, &problem.goal);
+    let process = &process.under(longest.map_or(problem.objective, |longest| of_episode(problem, longest)));
+    let chain = Chain::new(process, policy.clone());
+    Evidence { counts, process }.swings(&chain, &chain.values(&process.rewards(shadow_reward), &[]).states)
 }

@@ -13,7 +13,7 @@ const MOST_DENSE_STATES: usize = 750;
 const MOST_SWEEPS: usize = 20_000;
 
 /// About how many operations one solve takes, on a model with this many entries.
-pub(super) fn solve_cost(table: &Table, entries: usize, objective: Objective) -> u64 {
+pub(crate) fn solve_cost(table: &Table, entries: usize, objective: Objective) -> u64 {
     let (states, entries) = (table.states.len(), entries + table.pairs.len());
     (match objective.horizon {
         Some(horizon) => entries * horizon as usize,

@@ -1,10 +1,10 @@
 //! Behaviour cloning: the network under which logged actions are likeliest.
 
 use crate::estimator::scores;
+use crate::estimator::steps::Epoch;
 use crate::experience::passes::{Row, observation_rows};
 use crate::learning::Learning;
 use crate::optimizer::adam::Adam;
-use crate::optimizer::steps::Epoch;
 use fitgrad_common::episodes::{Episodes, Steps};
 use fitgrad_common::policy::{Network, Policy};
 use fitgrad_common::random::Random;

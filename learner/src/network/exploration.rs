@@ -5,11 +5,12 @@ use super::outcomes::sampled_occupancy;
 use super::policies::sharpened;
 use super::schedule::{is_warming_up, progress};
 use super::{AnyEstimator, NetworkLearner};
-use crate::experience::lattice::Lattice;
+use crate::cells::lattice::Lattice;
 use crate::experience::replay::Replay;
+use crate::findings::Findings;
 use crate::learning::Learning;
 use crate::problem::{Class, Estimator, Problem};
-use crate::progress::{Clock, Diagnostics, Lesson};
+use crate::progress::{Clock, Diagnostics};
 use crate::uncertainty::Gauges;
 use crate::utility::Utility;
 use fitgrad_common::episodes::Episodes;
@@ -117,12 +118,12 @@ impl NetworkLearner {
     }
 
     /// Takes a trial of a range of actions, from which nothing else is learned.
-    pub(super) fn narrow(&mut self, problem: &Problem, clock: Clock, episodes: &Episodes, narrowing: Narrowing) -> Lesson {
+    pub(super) fn narrow(&mut self, problem: &Problem, clock: Clock, episodes: &Episodes, narrowing: Narrowing) -> Findings {
         let (learning, occupancy) = (&problem.settings.learning, sampled_occupancy(problem, &self.policy, episodes));
         let rewards = problem.cells.pay(episodes, &problem.goal.tangent(&occupancy, learning.smoothing).shadow_reward);
         self.schedule.narrowing = narrowing.next(&mut self.policy, &rewards, 2.0 * progress(problem, clock) > 1.0, learning);
         let unknown = Gauges { norm: f64::NAN, variance: f64::NAN, chi_square: f64::NAN };
         let diagnostics = Diagnostics { utility: problem.goal.value(&occupancy), std_error: f64::NAN, ..unknown.into() };
-        Lesson { diagnostics, occupancy, ..Lesson::default() }
+        Findings { diagnostics, occupancy, ..Findings::default() }
     }
 }

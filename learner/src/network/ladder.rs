@@ -3,7 +3,7 @@
 //! Each half of the log trains a clone of the behaviour, and then policies with no noise that may stray further and further from it. The
 //! other half says what each is worth beside the behaviour. Of the rungs that keep any limits, the surest to gain is then trained on the whole log.
 
-use super::offline::Apprentice;
+use super::offline::OfflineLearner;
 use super::policies::sharpened;
 use crate::estimate::learned::{CrossFit, Target};
 use crate::estimate::{Asked, Estimate, Interval};
@@ -48,8 +48,8 @@ pub(crate) fn climb(problem: &Problem, episodes: &Episodes, continues: &[bool], 
             limits.iter().zip(&limited).map(|(limit, total)| (total - limit.value).max(0.0) / (limit.value.abs() + 1e-9));
         Ok(Verdict { gain: found.minus(&behaviour, asked), found, excess: excess.sum(), limited })
     };
-    let apprentice = |fold: usize| Apprentice::new(problem, episodes.select(|episode| episode % 2 != fold));
-    let (first, second) = rayon::join(|| apprentice(0), || apprentice(1));
+    let learner = |fold: usize| OfflineLearner::new(problem, episodes.select(|episode| episode % 2 != fold));
+    let (first, second) = rayon::join(|| learner(0), || learner(1));
     let mut halves = [first?, second?];
     let (mut best, mut rungs) = (judge([&halves[0].clone, &halves[1].clone])?, 0);
     // This is the gain at the low end of a one-sided 95% interval, for a caution of 1.
@@ -59,9 +59,9 @@ pub(crate) fn climb(problem: &Problem, episodes: &Episodes, continues: &[bool], 
     };
     // Only a cumulative reward has a best policy that needs no chance.
     let sharpness = if problem.goal.is_cumulative() { learning.sharpness } else { 1.0 };
-    let climbed = |apprentice: &mut Apprentice, rung: u64| {
+    let climbed = |learner: &mut OfflineLearner, rung: u64| {
         let divergence = learning.first_divergence * learning.divergence_growth.powi(rung as i32 - 1);
-        sharpened(if rung == 0 { apprentice.clone.clone() } else { apprentice.improve(divergence) }, sharpness)
+        sharpened(if rung == 0 { learner.clone.clone() } else { learner.improve(divergence) }, sharpness)
     };
     for rung in u64::from(sharpness == 1.0)..=learning.offline_rungs {
         (asked.check)()?;
@@ -75,7 +75,7 @@ pub(crate) fn climb(problem: &Problem, episodes: &Episodes, continues: &[bool], 
         }
     }
     drop(halves);
-    let mut whole = Apprentice::new(problem, episodes.clone())?;
+    let mut whole = OfflineLearner::new(problem, episodes.clone())?;
     let mut policy = whole.clone.clone();
     for rung in 0..rungs {
         (asked.check)()?;

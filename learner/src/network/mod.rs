@@ -13,7 +13,9 @@ mod on_policy;
 mod outcomes;
 pub(crate) mod overlap;
 mod policies;
+mod record;
 pub(crate) mod schedule;
+pub(crate) mod selection;
 mod shadow;
 
 use crate::assessment::Report;
@@ -22,12 +24,13 @@ use crate::estimator::fitted::{Fitted, Task};
 use crate::experience::moments::Moments;
 use crate::experience::numbered::{as_vectors, tabulate, vectorise};
 use crate::experience::replay::{Episode, Replay, joined};
+use crate::findings::Findings;
+use crate::network::record::Record;
+use crate::network::selection::Selection;
 use crate::problem::{Estimator, Problem};
-use crate::progress::{Clock, Diagnostics, Lesson, Stop, Wish};
+use crate::progress::{Clock, Diagnostics, Request, Stop};
 use crate::regression::state_values::StateValues;
-use crate::stop::Record;
-use crate::stop::selection::Selection;
-use crate::stored::sections::{self, Archive};
+use crate::sections::{self, Archive};
 use crate::uncertainty::Gauges;
 use crate::utility::Utility;
 use crate::utility::multipliers::Multipliers;
@@ -170,11 +173,11 @@ impl NetworkLearner {
         }
     }
 
-    pub(crate) fn wish(&self, problem: &Problem, clock: Clock) -> Wish {
+    pub(crate) fn request(&self, problem: &Problem, clock: Clock) -> Request {
         let learning = &problem.settings.learning;
         if self.schedule.narrowing.is_some() {
             let policy = for_actors(problem, &self.policy);
-            return Wish { policy, steps: learning.narrowing_steps, episodes: 1, reserve: 0.0, cut: None, hold: 1 };
+            return Request { policy, steps: learning.narrowing_steps, episodes: 1, reserve: 0.0, cut: None, hold: 1 };
         }
         let least = match &problem.goal {
             goal if goal.is_curved() => learning.least_episodes,
@@ -203,7 +206,7 @@ impl NetworkLearner {
         let has_totals = problem.goal.terms.iter().any(|(_, utility)| utility.is_of_totals());
         let is_discounted = self.calibration.is_some() || problem.goal.is_of_distribution() && !has_totals;
         let may_cut = is_discounted && problem.goal.limits.iter().all(|limit| !limit.per_episode);
-        Wish {
+        Request {
             policy,
             steps: steps as u64,
             episodes: if self.calibration.is_some() {
@@ -274,7 +277,7 @@ impl NetworkLearner {
         Some(for_actors(problem, &safer))
     }
 
-    /// Learns from a round of the policy that [`NetworkLearner::wish`] named, for a policy that will face `test`.
+    /// Learns from a round of the policy that [`NetworkLearner::request`] named, for a policy that will face `test`.
     pub(crate) fn learn(
         &mut self,
         problem: &Problem,
@@ -282,7 +285,7 @@ impl NetworkLearner {
         episodes: &Episodes,
         test: &Test,
         replay: &mut Replay,
-    ) -> Lesson {
+    ) -> Findings {
         let problem = &*as_vectors(problem).0;
         let mut random = stream(problem.settings.seed, Purpose::Update, clock.updates);
         if let Some(narrowing) = self.schedule.narrowing.take() {
@@ -325,7 +328,7 @@ impl NetworkLearner {
         let settled = self.settle(problem, clock, test, Some(replay));
         self.schedule.trial = self.next_trial(problem, clock, replay);
         self.plan_wandering(problem, clock, replay);
-        Lesson { settled, ..self.lesson(problem, clock, test) }
+        Findings { settled, ..self.findings(problem, clock, test) }
     }
 
     /// Starts calibration when training is over. Returns why a run with no budget could stop, once that is over too.
@@ -484,8 +487,8 @@ impl NetworkLearner {
         }
     }
 
-    fn lesson(&self, problem: &Problem, clock: Clock, test: &Test) -> Lesson {
-        let Some(best) = self.selection.best(problem) else { return Lesson::default() };
+    fn findings(&self, problem: &Problem, clock: Clock, test: &Test) -> Findings {
+        let Some(best) = self.selection.best(problem) else { return Findings::default() };
         let calibration = self.calibrated(problem).filter(|calibration| calibration.episodes > 0.0);
         let (occupancy, episodes) = calibration.map_or((&best.occupancy, best.episodes), |own| (&own.occupancy, own.episodes));
         let mut totals = problem.goal.limits.iter().enumerate().map(|(position, limit)| (limit, best.limited(position, limit)));
@@ -497,7 +500,7 @@ impl NetworkLearner {
         let ((low, high), (least, most)) = (pay.overall(), pay.of_total(time, weight));
         let std_error = self.selection.error(episodes).hypot((high - low) / episodes) + (most - least) / (2.0 * 1.96);
         let std_error = if clock.episodes > 1 && std_error.is_finite() { std_error } else { f64::NAN };
-        Lesson {
+        Findings {
             diagnostics: Diagnostics { utility: problem.goal.value(occupancy), std_error, ..self.gauges.into() },
             settled: None,
             breach: breach.map(|(limit, total)| limit.broken(total)),

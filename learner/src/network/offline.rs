@@ -8,8 +8,8 @@ use crate::estimator::fitted::{Anchor, Fitted, Task};
 use crate::experience::moments::Moments;
 use crate::experience::numbered::as_vectors;
 use crate::experience::replay::{Replay, joined};
-use crate::offline::Trial;
 use crate::problem::Problem;
+use crate::trial::Trial;
 use crate::uncertainty::Gauges;
 use crate::utility::Limit;
 use crate::utility::multipliers::{Aim, Gains, Multipliers};
@@ -24,7 +24,7 @@ use fitgrad_numerics::vector::{norm, shifted};
 const OCCUPANCY_STEPS: usize = 40_000;
 
 /// A clone of a log's behaviour, and a policy that learns from the log while it stays near that.
-pub(super) struct Apprentice<'a> {
+pub(super) struct OfflineLearner<'a> {
     problem: &'a Problem,
     pub clone: Network,
     policy: Network,
@@ -37,7 +37,7 @@ pub(super) struct Apprentice<'a> {
     pub gauges: Gauges,
 }
 
-impl<'a> Apprentice<'a> {
+impl<'a> OfflineLearner<'a> {
     pub(super) fn new(problem: &'a Problem, mut episodes: Episodes) -> Result<Self> {
         let (learning, mut random) = (&problem.settings.learning, stream(problem.settings.seed, Purpose::Update, 0));
         // Logged actions often lie on their bounds, which a squashed Gaussian cannot fit.
@@ -103,13 +103,13 @@ impl<'a> Apprentice<'a> {
 
 /// The network that clones the log, and with a `caution` the one that improves on it, with the gauges of its last gradient.
 fn networks(problem: &Problem, episodes: &Episodes, caution: Option<f64>) -> Result<(Network, Network, Gauges)> {
-    let mut apprentice = Apprentice::new(problem, episodes.clone())?;
-    let (learning, mut policy) = (&problem.settings.learning, apprentice.clone.clone());
+    let mut learner = OfflineLearner::new(problem, episodes.clone())?;
+    let (learning, mut policy) = (&problem.settings.learning, learner.clone.clone());
     // It trains as long as for all the rungs of a cumulative reward.
     for caution in caution.into_iter().flat_map(|caution| (0..learning.offline_rungs).map(move |_| caution)) {
-        policy = apprentice.improve(learning.offline_divergence / (0.2 + caution));
+        policy = learner.improve(learning.offline_divergence / (0.2 + caution));
     }
-    Ok((apprentice.clone, policy, apprentice.gauges))
+    Ok((learner.clone, policy, learner.gauges))
 }
 
 pub(crate) fn learn(problem: &Problem, episodes: &Episodes, caution: Option<f64>) -> Result<(Network, Gauges)> {

@@ -3,13 +3,13 @@
 //! `variational` steps along the minimax's x = Σ weight × ∇ log π, with weights from generalised advantage estimation.
 //! `natural` and `gradient` take one step on that sum. `adam` follows the same terms a minibatch at a time, under PPO's clip.
 
+use crate::estimator::steps::{Epoch, trust_region_step};
 use crate::estimator::variance_reduced::Recursion;
 use crate::estimator::variational::Minimax;
 use crate::estimator::{Critic, Sampler, scores};
 use crate::experience::passes::observation_rows;
 use crate::optimizer::Optimizer;
 use crate::optimizer::adam::Adam;
-use crate::optimizer::steps::{Epoch, trust_region_step};
 use crate::problem::{Estimator, Problem};
 use crate::regression::state_values::{StateValues, has_ended, lambda_returns};
 use crate::uncertainty::{Discounting, Gauges, discounting, occupancy_share, variance_of_mean};

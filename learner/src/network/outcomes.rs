@@ -3,8 +3,8 @@
 use super::calibration::Measure;
 use super::on_policy::Baseline;
 use crate::estimator::Sampler;
+use crate::network::selection::Outcomes;
 use crate::problem::Problem;
-use crate::stop::selection::Outcomes;
 use crate::utility::multipliers::Multipliers;
 use crate::utility::{Limit, Utility};
 use fitgrad_common::episodes::{Episodes, spans};

@@ -5,9 +5,10 @@ use super::shadow::scored;
 use super::{AnyEstimator, NetworkLearner};
 use crate::assessment::margin::Test;
 use crate::experience::replay::{Episode, Replay, joined};
+use crate::findings::Findings;
 use crate::lanes::{Role, Shift, Ticket};
 use crate::problem::Problem;
-use crate::progress::{Clock, Diagnostics, Lesson};
+use crate::progress::{Clock, Diagnostics};
 use crate::utility::Utility;
 use fitgrad_common::episodes::{Episodes, VectorSteps};
 use fitgrad_common::policy::{Network, Policy};
@@ -81,7 +82,7 @@ impl NetworkLearner {
         unfinished: Vec<VectorSteps>,
         test: &Test,
         replay: &mut Replay,
-    ) -> Lesson {
+    ) -> Findings {
         let learning = &problem.settings.learning;
         let mut random = stream(problem.settings.seed, Purpose::Update, clock.updates);
         (self.schedule.trial, self.schedule.wanders) = (None, false);
@@ -118,9 +119,9 @@ impl NetworkLearner {
         replay.withdraw(replay.finished_end());
         if !self.has_judged() {
             let diagnostics = Diagnostics { utility: f64::NAN, std_error: f64::NAN, ..self.gauges.into() };
-            return Lesson { diagnostics, ..Lesson::default() };
+            return Findings { diagnostics, ..Findings::default() };
         }
-        Lesson { settled: self.settle(problem, clock, test, None), ..self.lesson(problem, clock, test) }
+        Findings { settled: self.settle(problem, clock, test, None), ..self.findings(problem, clock, test) }
     }
 
     /// Whether any policy has finished an episode of its own.
@@ -129,8 +130,8 @@ impl NetworkLearner {
     }
 
     /// Plans the round that follows, once the lanes have run out.
-    pub(crate) fn leave_lanes(&mut self, problem: &Problem, clock: Clock, test: &Test, replay: &Replay, lesson: &mut Lesson) {
-        lesson.settled = self.settle(problem, clock, test, Some(replay));
+    pub(crate) fn leave_lanes(&mut self, problem: &Problem, clock: Clock, test: &Test, replay: &Replay, findings: &mut Findings) {
+        findings.settled = self.settle(problem, clock, test, Some(replay));
         self.schedule.trial = self.next_trial(problem, clock, replay);
         self.plan_wandering(problem, clock, replay);
     }

@@ -1,23 +1,10 @@
-//! How a run ends: which network is written, when it has no more to gain, and the assessment that follows.
+//! When a network has no more to gain.
 
-pub(crate) mod ending;
-pub(crate) mod selection;
-
+use super::selection::Selection;
+use crate::ending::ceiling;
 use crate::problem::{Estimator, Problem};
 use crate::progress::Stop;
-use crate::utility::Utility;
-use fitgrad_common::signals::Ranges;
-use selection::Selection;
 use serde::{Deserialize, Serialize};
-
-/// The greatest utility that the declared ranges allow, for a cumulative reward.
-fn ceiling(problem: &Problem) -> Option<f64> {
-    let layout = &problem.cells.layout;
-    let shadow_reward = problem.goal.is_cumulative().then(|| problem.goal.tangent(&layout.zeros(), 0.0).shadow_reward)?;
-    let anything = Ranges { ongoing: (f64::NEG_INFINITY, f64::INFINITY), last: (f64::NEG_INFINITY, f64::INFINITY) };
-    let ranges: Vec<Ranges> = problem.spec.signals.iter().map(|signal| signal.ranges().unwrap_or(anything)).collect();
-    Some(layout.pay_ranges(&shadow_reward, &ranges).of_total(layout.total, 1.0).1).filter(|ceiling| ceiling.is_finite())
-}
 
 /// The best merit at the last real gain, and the steps then.
 #[derive(Clone, Default, Serialize, Deserialize)]

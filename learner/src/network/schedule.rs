@@ -3,7 +3,7 @@
 use super::deadline::Deadline;
 use super::demonstrated::Cloned;
 use super::narrowing::Narrowing;
-use crate::experience::lattice::Lattice;
+use crate::cells::lattice::Lattice;
 use crate::experience::replay::Replay;
 use crate::problem::{Estimator, Problem};
 use crate::progress::Clock;

@@ -3,7 +3,6 @@
 pub(crate) mod adam;
 mod patches;
 pub(crate) mod soap;
-pub(crate) mod steps;
 
 /// How a gradient becomes a step.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -5,9 +5,9 @@
 
 use super::format_1;
 use super::outline::Outline;
-use super::sections::{self, Restoring, Saving, Sections};
 use crate::experience::replay::Episode;
 use crate::problem::Problem;
+use crate::sections::{self, Restoring, Saving, Sections};
 use crate::training::Training;
 use fitgrad_common::{Result, fail, refuse};
 use serde::{Deserialize, Serialize};

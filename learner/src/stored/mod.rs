@@ -3,7 +3,6 @@
 mod checkpoint;
 mod format_1;
 mod outline;
-pub(crate) mod sections;
 mod store;
 
 pub use checkpoint::Checkpoint;

@@ -1,6 +1,6 @@
 //! What a checkpoint keeps of its environment's spaces, so that it is not resumed in others.
 
-use super::sections::{self, Sections};
+use crate::sections::{self, Sections};
 use fitgrad_common::actions::{Actions, Slot};
 use fitgrad_common::policy::{Network, Tabular};
 use fitgrad_common::spaces::{Axis, Spaces, Spec};

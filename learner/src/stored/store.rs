@@ -3,8 +3,8 @@
 //! The replay is written in shards that never change, so a checkpoint costs only the episodes since the last one.
 
 use super::checkpoint::{Checkpoint, ShardName, seal, unseal};
-use super::sections::{self, Sections};
 use crate::experience::replay::{Episode, Replay};
+use crate::sections::{self, Sections};
 use crate::training::Training;
 use fitgrad_common::disk::{atomic, sync_folder};
 use fitgrad_common::error::Context;

@@ -2,9 +2,9 @@
 //!
 //! For any shadow reward z, F(λ\*) ≤ V\*(z) - F\*(z), so the first is a plan for a cumulative reward.
 
-use super::chain::Chain;
-use super::counts::Counts;
 use super::region::Region;
+use crate::markov::chain::Chain;
+use crate::markov::counts::Counts;
 use crate::problem::Problem;
 use crate::utility::{Tangent, Utility};
 use fitgrad_common::policy::Tabular;

@@ -1,15 +1,15 @@
 //! The optimum of a known model. It serves reports and `solve`, and never steers training.
 
-use super::chain::{Chain, Process};
-use super::plan::Plan;
-use super::resolvent::solve_cost;
 use super::search::{HARD_WALLS, Search, allowed_only};
+use crate::markov::chain::{Chain, Process};
+use crate::markov::check_size;
+use crate::markov::plan::Plan;
+use crate::markov::resolvent::solve_cost;
 use crate::objective::Objective;
 use crate::utility::{Goal, Limit, Utility};
 use fitgrad_common::error::listed;
 use fitgrad_common::model::Model;
 use fitgrad_common::policy::Tabular;
-use fitgrad_common::spaces::MOST_PAIRS;
 use fitgrad_common::{Result, fail, refuse};
 use fitgrad_numerics::vector::largest;
 use std::sync::Arc;
@@ -60,18 +60,6 @@ pub fn require_ending(chain: &Chain) -> Result<()> {
         );
     }
     Ok(())
-}
-
-/// Refuses a horizon whose sweeps would not fit in memory.
-pub(crate) fn check_size(pairs: usize, objective: Objective) -> Result<()> {
-    match objective.horizon {
-        Some(horizon) if pairs * horizon as usize > MOST_PAIRS => {
-            refuse!(
-                "--horizon {horizon} times {pairs} pairs is over the limit of {MOST_PAIRS}; shorten it, or use a discount alone"
-            )
-        }
-        _ => Ok(()),
-    }
 }
 
 /// The plan that makes a limit's total least, among the actions that `prior` takes. Its value is minus that total.

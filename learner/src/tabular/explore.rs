@@ -1,10 +1,10 @@
 //! The policies that gather data for the fitted estimator. Exploring costs it nothing, since it learns off-policy.
 
 use super::bound::Bound;
-use super::chain::Chain;
-use super::plan::Plan;
 use super::search::allowed_only;
-use super::uncertainty::Evidence;
+use crate::markov::chain::Chain;
+use crate::markov::evidence::Evidence;
+use crate::markov::plan::Plan;
 use crate::objective::Objective;
 use crate::problem::Problem;
 use fitgrad_common::policy::Tabular;

@@ -1,7 +1,7 @@
 //! Plain gradient ascent, Adam and projected ascent on a model, as the talk's theorems have them.
 
-use super::chain::{Chain, Process};
 use super::search::moved;
+use crate::markov::chain::{Chain, Process};
 use crate::optimizer::{Optimizer, adam::Adam};
 use crate::utility::Utility;
 use fitgrad_common::policy::Tabular;

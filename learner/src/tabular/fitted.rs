@@ -1,13 +1,13 @@
 //! The fitted estimator's update of a table: ascent on the model that all episodes so far give.
 
-use super::chain::Chain;
 use super::learner::{Improved, TableLearner};
 use super::margins::standings;
-use super::plan::Plan;
 use super::search::{HARD_WALLS, Search, allowed_only, moved};
 use super::shared_features;
-use super::uncertainty::Evidence;
 use crate::assessment::margin::Test;
+use crate::markov::chain::Chain;
+use crate::markov::evidence::Evidence;
+use crate::markov::plan::Plan;
 use crate::optimizer::Optimizer;
 use crate::problem::{Class, Problem};
 use crate::utility::Utility;

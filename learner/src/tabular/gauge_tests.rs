@@ -1,12 +1,12 @@
 //! A table's gauges, against the spread over many logs of a known model.
 
-use super::chain::{Chain, Process};
-use super::counts::Counts;
-use super::uncertainty::Evidence;
 use crate::estimator::Sampler;
 use crate::estimator::variance_reduced::Recursion;
 use crate::estimator::variational::Minimax;
 use crate::examples::{assert_near, lake, problem, rollouts, true_shift, true_variance};
+use crate::markov::chain::{Chain, Process};
+use crate::markov::counts::Counts;
+use crate::markov::evidence::Evidence;
 use crate::objective::Objective;
 use crate::problem::{Estimator, Problem};
 use crate::progress::Diagnostics;

@@ -1,19 +1,20 @@
 //! Training a tabular policy: what all three estimators share.
 
 use super::bound::Bound;
-use super::chain::Chain;
-use super::counts::Counts;
 use super::explore::Explorer;
 use super::first_order::FirstOrder;
 use super::margins::standings;
 use super::optimism::Optimism;
 use super::settling::Settling;
-use super::uncertainty::Evidence;
 use crate::assessment::margin::Test;
 use crate::estimator::variance_reduced::Recursion;
+use crate::findings::Findings;
+use crate::markov::chain::Chain;
+use crate::markov::counts::Counts;
+use crate::markov::evidence::Evidence;
 use crate::problem::{Estimator, Problem};
-use crate::progress::{Clock, Diagnostics, Lesson, Wish};
-use crate::stored::sections::{self, Archive};
+use crate::progress::{Clock, Diagnostics, Request};
+use crate::sections::{self, Archive};
 use crate::uncertainty::Gauges;
 use crate::utility::{Tangent, Utility};
 use fitgrad_common::Result;
@@ -102,7 +103,7 @@ impl TableLearner {
         archive.section(sections::DISCOVERY, &mut self.discovery).map(drop)
     }
 
-    pub(crate) fn wish(&self, problem: &Problem, clock: Clock) -> Wish {
+    pub(crate) fn request(&self, problem: &Problem, clock: Clock) -> Request {
         let (policy, cost) = (Policy::Tabular(self.behaviour.clone()), self.counts.solve_cost(problem.objective));
         if problem.settings.estimator != Estimator::Fitted {
             let size = self.recursion.relative_size(problem);
@@ -110,7 +111,7 @@ impl TableLearner {
                 .max(500)
                 .max(cost / 50)
                 .min(LARGEST_ROUND / 4);
-            return Wish { policy, steps: steps * size, episodes: 8 * size, cut: None, reserve: 0.0, hold: 1 };
+            return Request { policy, steps: steps * size, episodes: 8 * size, cut: None, reserve: 0.0, hold: 1 };
         }
         // While there are pairs to find, each round can only push the frontier a little, so rounds stay many and short.
         let known = self.counts.known_states() as u64;
@@ -118,7 +119,7 @@ impl TableLearner {
         let pushing = (finding || self.counts.has_frontier()) && problem.goal.is_cumulative() && cost < 100_000;
         let steps = (clock.steps / if pushing { 60 } else { 6 }).max(60).max(cost / 150).min(LARGEST_ROUND);
 
-        Wish {
+        Request {
             policy,
             steps,
             episodes: 1,
@@ -143,7 +144,7 @@ impl TableLearner {
     }
 
     /// Learns from a round, for a policy that will face `test`.
-    pub(crate) fn learn(&mut self, problem: &Problem, clock: Clock, episodes: &Episodes, test: &Test, is_last: bool) -> Lesson {
+    pub(crate) fn learn(&mut self, problem: &Problem, clock: Clock, episodes: &Episodes, test: &Test, is_last: bool) -> Findings {
         let known = self.counts.known_states();
         self.absorb(episodes);
         if self.counts.known_states() > known {
@@ -157,10 +158,10 @@ impl TableLearner {
             } else {
                 this.improve_on_policy(problem, clock, evidence, test, episodes)
             };
-            let mut lesson = this.diagnose(problem, clock, evidence, &improved, test);
+            let mut findings = this.diagnose(problem, clock, evidence, &improved, test);
             let Improved { chain, tangent, .. } = improved;
-            lesson.settled =
-                this.settling.verdict(problem, evidence, &chain, &lesson.diagnostics, this.discovery).filter(|_| test.is_ripe);
+            findings.settled =
+                this.settling.verdict(problem, evidence, &chain, &findings.diagnostics, this.discovery).filter(|_| test.is_ripe);
             this.optimism.remember(problem, &chain, evidence.counts.steps());
             this.behaviour = match is_fitted {
                 true => this.explorer.behaviour(clock.updates, evidence, &chain, &tangent.shadow_reward, (problem, &this.bound)),
@@ -173,12 +174,12 @@ impl TableLearner {
             if !is_finite(&this.behaviour) {
                 this.behaviour = evidence.counts.open_policy(1);
             }
-            lesson
+            findings
         })
     }
 
-    /// A policy that is made for `test`, after the last one has failed its own. `lesson` becomes its.
-    pub(crate) fn retreat(&mut self, problem: &Problem, clock: Clock, test: &Test, lesson: &mut Lesson) -> Option<Policy> {
+    /// A policy that is made for `test`, after the last one has failed its own. `findings` becomes its.
+    pub(crate) fn retreat(&mut self, problem: &Problem, clock: Clock, test: &Test, findings: &mut Findings) -> Option<Policy> {
         self.on_model(problem, |this, evidence| {
             let before = Chain::new(evidence.process, this.policy.clone()).occupancy;
             let improved = this.improve_fitted(problem, evidence, test, true);
@@ -186,7 +187,7 @@ impl TableLearner {
             if !is_finite(&improved.chain.policy) || !problem.goal.limits.iter().any(|limit| is_lower(limit.place)) {
                 return None;
             }
-            *lesson = this.diagnose(problem, clock, evidence, &improved, test);
+            *findings = this.diagnose(problem, clock, evidence, &improved, test);
             this.policy = improved.chain.policy;
             Some(Policy::Tabular(this.policy.clone()))
         })
@@ -200,7 +201,7 @@ impl TableLearner {
         })
     }
 
-    fn diagnose(&mut self, problem: &Problem, clock: Clock, evidence: Evidence, improved: &Improved, test: &Test) -> Lesson {
+    fn diagnose(&mut self, problem: &Problem, clock: Clock, evidence: Evidence, improved: &Improved, test: &Test) -> Findings {
         let (goal, slack, chain) = (&problem.goal, self.slack, &improved.chain);
         let draws = (20_000 / evidence.counts.solve_cost(problem.objective)).clamp(1, 8) as usize;
         let mut random = stream(problem.settings.seed, Purpose::Resample, clock.updates);
@@ -232,7 +233,7 @@ impl TableLearner {
             suboptimality_bound: bound.filter(|_| breach.is_none()),
             ..gauges.into()
         };
-        Lesson {
+        Findings {
             diagnostics,
             settled: None,
             breach: breach.map(|(limit, standing)| limit.broken(standing.total)),

@@ -1,15 +1,11 @@
 //! Where a table's search puts the wall of each limit, so that its policy will pass the test on fresh episodes.
 
-use super::chain::Chain;
-use super::counts::Counts;
-use super::exact::check_size;
 use super::optimism::Optimism;
-use super::uncertainty::Evidence;
 use crate::assessment::margin::{EFFICIENCY, Noise, Test};
-use crate::objective::{LONGEST_EPISODE, Objective};
+use crate::markov::chain::Chain;
+use crate::markov::evidence::{Evidence, of_episode};
 use crate::problem::Problem;
 use crate::utility::Limit;
-use fitgrad_common::policy::Tabular;
 use fitgrad_numerics::vector::dot;
 
 /// What the fitted model says of one limit.
@@ -21,13 +17,6 @@ pub(super) struct Standing {
     pub margin: f64,
     /// The same with no room for error.
     pub bare_margin: f64,
-}
-
-/// The objective whose totals are those of an episode of at most `longest` steps, or of any length if that is too many stages.
-fn of_episode(problem: &Problem, longest: u32) -> Objective {
-    let timed = Objective { discount: 1.0, horizon: Some(longest) };
-    let has_stages = longest < LONGEST_EPISODE && check_size(problem.cells.layout.pairs(), timed).is_ok();
-    Objective { horizon: timed.horizon.filter(|_| has_stages), ..timed }
 }
 
 fn noise(problem: &Problem, evidence: Evidence, chain: &Chain, limit: &Limit, test: &Test) -> Noise {
@@ -48,20 +37,6 @@ fn noise(problem: &Problem, evidence: Evidence, chain: &Chain, limit: &Limit, te
         swing: evidence.swings(chain, &values)[1],
         spare: limit.value - chain.occupancy[limit.place],
     }
-}
-
-/// What [`Evidence::swings`] gives for the totals of `shadow_reward`, in an episode of at most `longest` steps if that is given.
-pub(crate) fn swings(
-    problem: &Problem,
-    counts: &Counts,
-    policy: &Tabular,
-    shadow_reward: &[f64],
-    longest: Option<u32>,
-) -> [f64; 2] {
-    let process = counts.fit(&problem.spec, problem.objective, &problem.goal);
-    let process = &process.under(longest.map_or(problem.objective, |longest| of_episode(problem, longest)));
-    let chain = Chain::new(process, policy.clone());
-    Evidence { counts, process }.swings(&chain, &chain.values(&process.rewards(shadow_reward), &[]).states)
 }
 
 /// The standing of each limit under the policy of `chain`.

@@ -1,9 +1,7 @@
-//! Finite models: evaluating and optimising policies on them, and fitting them to episodes.
+//! Optimising tabular policies, on a known model or a fitted one.
 
 pub(crate) mod bound;
-pub mod chain;
 mod confidence;
-pub mod counts;
 pub mod exact;
 mod explore;
 pub mod first_order;
@@ -15,10 +13,7 @@ pub(crate) mod margins;
 pub(crate) mod offline;
 pub mod on_policy;
 mod optimism;
-pub mod plan;
 mod region;
-pub(crate) mod resolvent;
 pub(crate) mod search;
 pub mod settling;
 pub(crate) mod shared_features;
-pub(crate) mod uncertainty;

@@ -1,13 +1,13 @@
 //! Pessimistic improvement of a table from a log.
 
-use super::chain::{Chain, Process};
-use super::counts::Counts;
 use super::search::{HARD_WALLS, Search};
 use super::shared_features;
-use super::uncertainty::Evidence;
-use crate::offline::Trial;
+use crate::markov::chain::{Chain, Process};
+use crate::markov::counts::Counts;
+use crate::markov::evidence::Evidence;
 use crate::problem::{Class, Problem};
 use crate::progress::Diagnostics;
+use crate::trial::Trial;
 use crate::utility::Utility;
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::Tabular;
@@ -58,7 +58,7 @@ fn cautious<'a>(problem: &Problem, evidence: Evidence<'a>, caution: f64) -> Chai
         };
         // What all of a state's actions share says nothing about which to take, and would only favour short episodes.
         let mut errors: Vec<f64> = (0..variances.len()).map(|pair| caution * error(pair)).collect();
-        super::chain::centre(&counts.behaviour(1), &mut errors);
+        crate::markov::chain::centre(&counts.behaviour(1), &mut errors);
         search.penalty = errors.into_iter().map(|error| error.max(0.0)).collect();
         search.solves.set((2e9 / counts.solve_cost(problem.objective) as f64).clamp(300.0, 20_000.0) as isize);
         let scale =

@@ -1,13 +1,13 @@
 //! The on-policy estimators' update of a table. The counts serve them as a critic.
 
-use super::chain::{Chain, centre};
 use super::learner::{Improved, TableLearner};
 use super::margins::standings;
 use super::search::{SOFT_WALLS, Search, moved};
-use super::uncertainty::Evidence;
 use crate::assessment::margin::Test;
 use crate::estimator::variational::{Minimax, Saddle};
 use crate::estimator::{Critic, Sampler};
+use crate::markov::chain::{Chain, centre};
+use crate::markov::evidence::Evidence;
 use crate::optimizer::Optimizer;
 use crate::problem::{Estimator, Problem};
 use crate::progress::Clock;

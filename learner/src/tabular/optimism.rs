@@ -2,7 +2,7 @@
 //!
 //! When a share f of the counts is new, the old policy's utility on them has lost about f times that optimism.
 
-use super::chain::{Chain, Process};
+use crate::markov::chain::{Chain, Process};
 use crate::problem::Problem;
 use crate::utility::Utility;
 use fitgrad_common::policy::Tabular;

@@ -5,10 +5,10 @@
 //! leaves the region with a chance of at most [`RISK`] in a whole run, so what holds in it holds for every policy, shadow
 //! reward and update at once.
 
-use super::chain::{Chain, Process};
 use super::confidence::{Outcome, least_mean, least_shortfall, radius};
-use super::counts::Counts;
-use super::plan::Plan;
+use crate::markov::chain::{Chain, Process};
+use crate::markov::counts::Counts;
+use crate::markov::plan::Plan;
 use crate::objective::Objective;
 use fitgrad_common::episodes::DONE;
 use fitgrad_common::model::Model;

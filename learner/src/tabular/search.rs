@@ -4,9 +4,9 @@
 //! One number, the *slack*, sets τ, the smoothing of kinks and the walls of limits. The natural gradient is corrected for
 //! the utility's curvature by conjugate gradients, and a backtracking search sets its length.
 
-use super::chain::{Chain, Process, centre};
-use super::plan::Plan;
-use crate::utility::{Goal, Tangent, Utility, Wall};
+use crate::markov::chain::{Chain, Process, centre};
+use crate::markov::plan::Plan;
+use crate::utility::{Goal, LogBarrier, Tangent, Utility};
 use fitgrad_common::policy::Tabular;
 use fitgrad_numerics::iterative::conjugate_gradients;
 use fitgrad_numerics::vector::{dot, shifted};
@@ -89,7 +89,7 @@ impl<'a, 'g> Search<'a, 'g> {
             let scale = (occupancy[limit.place] - limit.value).abs() + limit.value.abs() + margin + 1e-12;
             walled.terms.push((
                 1.0,
-                Arc::new(Wall { place: limit.place, limit: limit.value, margin, steepness: steepness * reach / scale }),
+                Arc::new(LogBarrier { place: limit.place, limit: limit.value, margin, steepness: steepness * reach / scale }),
             ));
         }
         let (offset, penalty) = (vec![0.0; occupancy.len()], vec![0.0; rewards.len()]);

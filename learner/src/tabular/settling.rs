@@ -1,8 +1,8 @@
 //! When a table's run with no budget has converged or stalled. It is asked each time that the steps have doubled.
 
-use super::chain::Chain;
-use super::counts::Counts;
-use super::uncertainty::Evidence;
+use crate::markov::chain::Chain;
+use crate::markov::counts::Counts;
+use crate::markov::evidence::Evidence;
 use crate::problem::{Estimator, Problem};
 use crate::progress::{Diagnostics, Stop};
 use crate::utility::Utility;

@@ -1,11 +1,11 @@
 //! Ascent of a table whose regressions share features between states, or carry a ridge.
 
-use super::chain::centre;
-use super::counts::Counts;
 use super::first_order::projected;
 use super::search::moved;
 use crate::estimate::design::Design;
 use crate::estimate::fit::Fit;
+use crate::markov::chain::centre;
+use crate::markov::counts::Counts;
 use crate::optimizer::{Optimizer, adam::Adam};
 use crate::problem::Problem;
 use crate::utility::Utility;

@@ -3,16 +3,18 @@
 mod overlap;
 
 use crate::assessment::{Report, Seen, Totals};
+use crate::ending::{Ending, Situation, Verdict};
 use crate::experience::replay::{Episode, Replay};
+use crate::findings::Findings;
 use crate::halt::Halt;
+use crate::markov::check_size;
 use crate::network::NetworkLearner;
 use crate::objective::LONGEST_EPISODE;
 use crate::problem::{Estimator, Problem};
-use crate::progress::{Clock, Diagnostics, Failures, Lesson, Stop};
+use crate::progress::{Clock, Diagnostics, Failures, Stop};
 use crate::rounds::Lengths;
-use crate::stop::ending::{Ending, Situation, Verdict};
-use crate::stored::sections::{self, Archive};
-use crate::tabular::{exact::check_size, learner::TableLearner};
+use crate::sections::{self, Archive};
+use crate::tabular::learner::TableLearner;
 use crate::utility::Utility;
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::Policy;
@@ -46,7 +48,7 @@ pub struct Training {
     learner: Learner,
     /// A network's episodes. A table keeps counts instead.
     replay: Replay,
-    lesson: Lesson,
+    findings: Findings,
     lengths: Lengths,
     seen: Seen,
     newest: Totals,
@@ -82,7 +84,7 @@ impl Training {
             clock: Clock::default(),
             learner,
             replay: Replay::default(),
-            lesson: Lesson::default(),
+            findings: Findings::default(),
             lengths: Lengths::default(),
             seen: Seen::default(),
             newest: Totals::default(),
@@ -96,7 +98,7 @@ impl Training {
     pub(crate) fn archive(&mut self, problem: &Problem, archive: &mut impl Archive) -> Result<()> {
         archive.section(sections::CLOCK, &mut self.clock)?;
         archive.section(sections::LENGTHS, &mut self.lengths)?;
-        archive.section(sections::FINDINGS, &mut self.lesson)?;
+        archive.section(sections::FINDINGS, &mut self.findings)?;
         archive.section(sections::SEEN, &mut self.seen)?;
         archive.section(sections::NEWEST, &mut self.newest)?;
         archive.section(sections::ENDING, &mut self.ending)?;
@@ -116,14 +118,14 @@ impl Training {
     pub(crate) fn resume(&mut self, problem: &Problem, forgotten: u64, episodes: Vec<Episode>) {
         if let Learner::Network(learner) = &mut self.learner {
             self.replay = NetworkLearner::replay_of(problem, forgotten, episodes);
-            let (layout, lesson) = (&problem.cells.layout, &mut self.lesson);
-            if layout.estimated > 0 && lesson.occupancy.len() > layout.zeros().len() {
-                lesson.occupancy = layout.carried_over(&lesson.occupancy, lesson.diagnostics.utility);
+            let (layout, findings) = (&problem.cells.layout, &mut self.findings);
+            if layout.estimated > 0 && findings.occupancy.len() > layout.zeros().len() {
+                findings.occupancy = layout.carried_over(&findings.occupancy, findings.diagnostics.utility);
                 learner.leave_grid(problem);
             }
         }
         if self.ending.reopen(problem.settings.budget, self.clock) {
-            self.lesson.settled = None;
+            self.findings.settled = None;
         }
         // Limits are tested even if the budget was lowered to what is already spent.
         let has_limits = self.ending.has_observed() && !problem.goal.limits.is_empty();
@@ -141,7 +143,7 @@ impl Training {
         let mut test = self.ending.test(self.situation(problem));
         test.steps = f64::INFINITY;
         match &mut self.learner {
-            Learner::Table(learner) => self.lesson = learner.learn(problem, self.clock, episodes, &test, false),
+            Learner::Table(learner) => self.findings = learner.learn(problem, self.clock, episodes, &test, false),
             Learner::Network(learner) => learner.head_start(problem, episodes, &mut self.replay),
         }
         self.replay.trim(problem.settings.replay_bytes);
@@ -150,7 +152,7 @@ impl Training {
 
     fn situation<'a>(&'a self, problem: &'a Problem) -> Situation<'a> {
         let counts = if let Learner::Table(learner) = &self.learner { Some(&learner.counts) } else { None };
-        Situation { problem, clock: self.clock, lesson: &self.lesson, seen: &self.seen, lengths: self.lengths, counts }
+        Situation { problem, clock: self.clock, findings: &self.findings, seen: &self.seen, lengths: self.lengths, counts }
     }
 
     /// Lets `work` change the ending, in sight of the rest.
@@ -177,13 +179,13 @@ impl Training {
             return Round { policy: assessment.policy.clone(), order, length: batch.length };
         }
         let problem = &self.for_learner(problem);
-        let wish = match &self.learner {
-            Learner::Table(learner) => learner.wish(problem, self.clock),
-            Learner::Network(learner) => learner.wish(problem, self.clock),
+        let request = match &self.learner {
+            Learner::Table(learner) => learner.request(problem, self.clock),
+            Learner::Network(learner) => learner.request(problem, self.clock),
         };
-        let batch = self.lengths.batch(problem, self.clock, &wish);
-        let order = Order { first, count: batch.count, cut: batch.cut, hold: wish.hold };
-        Round { policy: wish.policy, order, length: batch.length }
+        let batch = self.lengths.batch(problem, self.clock, &request);
+        let order = Order { first, count: batch.count, cut: batch.cut, hold: request.hold };
+        Round { policy: request.policy, order, length: batch.length }
     }
 
     /// Learns from the episodes of the round that was asked for. After an error, everything is as it was before.
@@ -255,15 +257,15 @@ impl Training {
     fn train(&mut self, problem: &Problem, episodes: &Episodes) -> Result<()> {
         let (own, test) = (self.for_learner(problem), self.ending.test(self.situation(problem)));
         let is_last = own.settings.budget.reached(self.clock).is_some();
-        self.lesson = match &mut self.learner {
+        self.findings = match &mut self.learner {
             Learner::Table(learner) => learner.learn(&own, self.clock, episodes, &test, is_last),
             Learner::Network(learner) => learner.learn(&own, self.clock, episodes, &test, &mut self.replay),
         };
-        self.take_lesson(problem)
+        self.take_findings(problem)
     }
 
-    fn take_lesson(&mut self, problem: &Problem) -> Result<()> {
-        if self.lesson.diagnostics.utility.is_nan() {
+    fn take_findings(&mut self, problem: &Problem) -> Result<()> {
+        if self.findings.diagnostics.utility.is_nan() {
             fail!("the utility is NaN after {} steps: it is not defined there, or a solve did not converge", self.clock.steps);
         }
         self.with_ending(problem, Ending::observe);
@@ -296,7 +298,7 @@ impl Training {
                     (Some(report), Learner::Network(learner)) => {
                         learner.retreat(&own, self.clock, &test, &report, &mut self.replay)
                     }
-                    (_, Learner::Table(learner)) => learner.retreat(&own, self.clock, &test, &mut self.lesson),
+                    (_, Learner::Table(learner)) => learner.retreat(&own, self.clock, &test, &mut self.findings),
                     _ => None,
                 };
                 if let Some(policy) = safer.filter(|policy| *policy != before) {
@@ -309,9 +311,9 @@ impl Training {
         let Some(report) = self.report().cloned() else { return };
         // The totals that are shown from here on are those of the fresh episodes.
         for (limit, total) in problem.goal.limits.iter().zip(&report.limits).filter(|(limit, _)| !limit.per_episode) {
-            self.lesson.occupancy.get_mut(limit.place).into_iter().for_each(|own| *own = total.estimate);
+            self.findings.occupancy.get_mut(limit.place).into_iter().for_each(|own| *own = total.estimate);
         }
-        let found = &mut self.lesson.diagnostics;
+        let found = &mut self.findings.diagnostics;
         found.suboptimality_estimate = suboptimality_estimate;
         if !report.utility.estimate.is_nan() {
             (found.utility, found.std_error) = (report.utility.estimate, report.utility.std_error);
@@ -343,7 +345,7 @@ impl Training {
 
     /// What the last update found.
     pub fn diagnostics(&self) -> &Diagnostics {
-        &self.lesson.diagnostics
+        &self.findings.diagnostics
     }
 
     /// The totals of the newest episodes, whichever policy made them.
@@ -368,7 +370,7 @@ impl Training {
 
     /// The estimated occupancy of [`Training::policy`]. It is empty before the first update.
     pub fn occupancy(&self) -> &[f64] {
-        &self.lesson.occupancy
+        &self.findings.occupancy
     }
 
     /// The policy to write. It carries no exploration bonus.
@@ -382,7 +384,7 @@ impl Training {
 
     /// Fails unless the policy was shown to keep the goal's limits. A run that had no assessment has only its own estimate.
     pub fn check_limits(&self) -> Result<()> {
-        let breach = self.report().map_or(&self.lesson.breach, |report| &report.breach);
+        let breach = self.report().map_or(&self.findings.breach, |report| &report.breach);
         breach.clone().map_or(Ok(()), |breach| Err(Error::Failure(breach)))
     }
 }

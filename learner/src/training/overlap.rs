@@ -56,13 +56,13 @@ impl Training {
             return false;
         }
         let (problem, clock) = (&self.for_learner(whole), self.clock);
-        let wish = learner.wish(problem, clock);
+        let request = learner.request(problem, clock);
         let lanes = stint.lanes.len() as f64;
-        let span = (wanted_steps(problem, &wish) / lanes).ceil().max(LEAST_SPAN);
-        let cut = within_budget(problem, clock, problem.cut().min(wish.cut.unwrap_or(u32::MAX)));
+        let span = (wanted_steps(problem, &request) / lanes).ceil().max(LEAST_SPAN);
+        let cut = within_budget(problem, clock, problem.cut().min(request.cut.unwrap_or(u32::MAX)));
         let length = self.lengths.expected(cut);
         let worst = self.lengths.worst(cut, clock);
-        let count = (span / length).ceil().min(8.0 * span / worst).max(wish.episodes as f64).min(MOST_EPISODES.into()).floor();
+        let count = (span / length).ceil().min(8.0 * span / worst).max(request.episodes as f64).min(MOST_EPISODES.into()).floor();
 
         // A ticket may begin at the window's last tick, and then be at its longest; and every episode may have one step.
         let ahead = (stint.offered() - stint.now) as f64;
@@ -71,7 +71,7 @@ impl Training {
         let most_episodes = clock.episodes as f64 + lanes * (ahead + span + 2.0 * count);
         let budget = problem.settings.budget;
         let has_room = budget.steps.is_none_or(|all| most_steps <= (1.0 + SPARE) * all as f64)
-            && budget.episodes.is_none_or(|all| most_episodes <= (1.0 - wish.reserve) * all as f64);
+            && budget.episodes.is_none_or(|all| most_episodes <= (1.0 - request.reserve) * all as f64);
         if !has_room || !learner.is_training(problem, at_start) || self.ending.cause(self.situation(whole)).is_some() {
             return false;
         }
@@ -115,12 +115,12 @@ impl Training {
 
         let (own, test) = (self.for_learner(problem), self.ending.test(self.situation(problem)));
         let Learner::Network(learner) = &mut self.learner else { unreachable!("only a network has lanes") };
-        self.lesson = learner.learn_window(&own, self.clock, &cohorts, unfinished, &test, &mut self.replay);
+        self.findings = learner.learn_window(&own, self.clock, &cohorts, unfinished, &test, &mut self.replay);
         if stint.is_over() {
-            learner.leave_lanes(&own, self.clock, &test, &self.replay, &mut self.lesson);
+            learner.leave_lanes(&own, self.clock, &test, &self.replay, &mut self.findings);
         }
         if learner.has_judged() {
-            self.take_lesson(problem)?;
+            self.take_findings(problem)?;
         }
         if stint.is_over() {
             self.overlap.turn = stint.lanes.iter().map(|lane| lane.turn).fold(self.overlap.turn, u64::max);

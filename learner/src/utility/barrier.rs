@@ -55,7 +55,7 @@ impl Utility for Barrier {
 }
 
 /// A limit as an interior-point term, slack × log(room). Its slope is the limit's Lagrange multiplier.
-pub(crate) struct Wall {
+pub(crate) struct LogBarrier {
     pub place: usize,
     /// The limit, for which the tangents hold.
     pub limit: f64,
@@ -65,13 +65,13 @@ pub(crate) struct Wall {
     pub steepness: f64,
 }
 
-impl Wall {
+impl LogBarrier {
     fn log(&self, occupancy: &[f64], slack: f64) -> [f64; 3] {
         extended_log(self.limit - self.margin - occupancy[self.place], slack / self.steepness).map(|x| slack * x)
     }
 }
 
-impl Utility for Wall {
+impl Utility for LogBarrier {
     fn value(&self, _occupancy: &[f64]) -> f64 {
         0.0
     }

@@ -5,10 +5,10 @@ mod words;
 
 pub(super) use subjects::joint_table;
 
-use crate::config::numbers::{Whole, parsed};
-use crate::config::options::{GoalOptions, LogOptions, RegressionOptions, Seed};
 use crate::context::{Context, Outcome};
 use crate::goal::Origin;
+use crate::options::numbers::{Whole, parsed};
+use crate::options::{GoalOptions, LogOptions, RegressionOptions, Seed};
 use crate::setup::places_of_rows;
 use clap::{Args, ValueEnum};
 use fitgrad_common::columns::Schema;

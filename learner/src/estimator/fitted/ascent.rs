@@ -3,12 +3,12 @@
 use super::Task;
 use super::emphasis::Emphasis;
 use super::policy_gradient::{Shaping, Shard};
+use crate::estimator::steps::{hold_deviations, trust_region_step};
 use crate::experience::replay::joined;
 use crate::experience::source::Source;
 use crate::optimizer::Optimizer;
 use crate::optimizer::adam::Adam;
 use crate::optimizer::soap::{Pace, Soap};
-use crate::optimizer::steps::{hold_deviations, trust_region_step};
 use crate::problem::Problem;
 use crate::regression::Regression;
 use fitgrad_common::policy::Network;

@@ -4,7 +4,7 @@ use super::*;
 use crate::examples::{lake, problem, problem_of, rollouts, true_variance};
 use crate::experience::numbered::{as_vectors, tabulate, vectorise};
 use crate::experience::replay::Episode;
-use crate::tabular::chain::{Chain, Process};
+use crate::markov::chain::{Chain, Process};
 use crate::utility::{Goal, Linear, Utility};
 use fitgrad_common::episodes::{Episodes, Steps, VectorSteps};
 use fitgrad_common::policy::{Policy, Tabular};

@@ -6,10 +6,10 @@
 mod types;
 
 use super::checkpoint::{Checkpoint, ReplayIndex};
-use super::sections::{self, Sections};
 use crate::experience::replay::Episode;
 use crate::network::schedule::Schedule;
-use crate::stop::selection::{Candidate, Selection};
+use crate::network::selection::{Candidate, Selection};
+use crate::sections::{self, Sections};
 use crate::utility::multipliers::{Multiplier, Multipliers};
 use fitgrad_common::episodes::{Episodes, Steps, VectorSteps};
 use fitgrad_common::error::Context;

@@ -1,6 +1,7 @@
 //! What a utility of vectors is measured on: parts of the observation, signals, and perhaps the action.
 
-use fitgrad_common::episodes::{Episodes, VectorSteps, spans};
+use crate::cells::Coordinate;
+use fitgrad_common::episodes::{Episodes, spans};
 use fitgrad_common::random::{Purpose, stream};
 use fitgrad_common::spaces::{Actions, Axis, Spec, VectorSpaces, unit_scale};
 use rand::RngExt;
@@ -13,26 +14,6 @@ const UNBOUNDED_RESOLUTION: f64 = 0.2;
 const WIDEST: usize = 512;
 /// to this many numbers (a count sketch).
 const SKETCH: usize = 128;
-
-/// One number of a step.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Coordinate {
-    /// A position in the observation.
-    Axis(usize),
-    /// The signal at this position.
-    Signal(usize),
-}
-
-impl Coordinate {
-    /// Its value at a `step`, whose observation is in this `row`.
-    #[inline]
-    pub fn at(self, steps: &VectorSteps, [axes, signals]: [usize; 2], row: usize, step: usize) -> f64 {
-        match self {
-            Self::Axis(j) => steps.observations.at(row * axes + j),
-            Self::Signal(j) => steps.signals[step * signals + j],
-        }
-    }
-}
 
 /// Turns steps into points.
 #[derive(Clone)]

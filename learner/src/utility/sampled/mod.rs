@@ -12,8 +12,9 @@ mod imitation;
 mod sample;
 mod similarity;
 
+pub use crate::cells::Coordinate;
 pub use classifier::Weights;
-pub use coordinates::{Coordinate, Coordinates};
+pub use coordinates::Coordinates;
 pub use coverage::PolynomialCoverage;
 pub use entropy::Entropy;
 pub use features::{ExpectedFeatures, OfFeatures};

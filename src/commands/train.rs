@@ -1,0 +1,51 @@
+//! `fitgrad train` and `fitgrad learner`.
+
+use super::{offline, online};
+use crate::context::{Context, Outcome};
+use crate::options::numbers::Whole;
+use crate::options::train::{Shape, Train};
+use crate::setup::open_policy;
+use fitgrad_common::error::{Context as _, unknown};
+use fitgrad_common::{Result, refuse};
+use std::path::Path;
+
+impl Train {
+    pub(crate) fn run(mut self, local: bool, mut context: Context) -> Result<Outcome> {
+        if self.resume && self.out.is_none() {
+            refuse!("--resume needs --out, the folder of the run");
+        }
+        let shape = self.shape(&mut context)?;
+        match (&self.env.env, &self.log.data) {
+            (None, None) => refuse!("give --env to train in an environment, or --data to train from a log"),
+            (None, Some(_)) => offline::run(self, shape, context),
+            (Some(_), _) => {
+                let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
+                let actors = self.running.actors.unwrap_or(Whole(if local { (cores - 1).clamp(1, 8) } else { 1 }));
+                self.running.parallel.get_or_insert(Whole(actors.0));
+                self.running.actors = local.then_some(actors);
+                online::run(self, shape, context)
+            }
+        }
+    }
+
+    fn shape(&self, context: &mut Context) -> Result<Shape> {
+        Ok(match self.method.policy.as_deref() {
+            None => Shape::Usual,
+            Some("tabular") => Shape::Table,
+            Some("linear") => Shape::Network(Some(Vec::new())),
+            Some("mlp") => Shape::Network(None),
+            Some(text) if text.starts_with("mlp:") => Shape::Network(
+                text[4..]
+                    .split(',')
+                    .map(|width| width.trim().parse())
+                    .collect::<Result<_, _>>()
+                    .map(Some)
+                    .or_refuse(format_args!("--policy {text} needs widths, as in mlp:64,64"))?,
+            ),
+            Some(text) if context.policy.is_some() || Path::new(text).exists() || text.contains(['.', '/']) => {
+                Shape::Start(open_policy(text.as_ref(), context)?)
+            }
+            Some(text) => return Err(unknown("policy", text, &["tabular", "linear", "mlp"])),
+        })
+    }
+}
