@@ -118,9 +118,12 @@ def train(
     shadow_box: Real | None = None,
     caution: Real | None = None,
     replay_size: Whole | None = None,
+    prefer: Literal["samples", "time"] | None = None,
     round_steps: Whole | None = None,
     learning: Amounts | None = None,
     actors: Whole | None = None,
+    parallel: Whole | None = None,
+    step_timeout: Real | None = None,
     checkpoint_every: Real | None = None,
     listen: str | None = None,
     advertise: str | None = None,
@@ -171,9 +174,12 @@ def train(
         shadow_box: The variational estimator's bound on the shadow reward.
         caution: From a log alone, the standard errors by which values are marked down.
         replay_size: The most MiB of vector episodes to keep.
+        prefer: What to save when actors outrun the learner.
         round_steps: The fewest steps between updates.
         learning: Numbers that shape how a network learns, by their names in docs/settings.md.
         actors: The actors to start.
+        parallel: The episodes in flight, on which the result depends. It follows `actors` by default.
+        step_timeout: The seconds after which a simulator's step is taken to hang.
         checkpoint_every: The seconds between checkpoints.
         listen: The HOST:PORT on which to listen for actors.
         advertise: Where actors should look for the learner.
