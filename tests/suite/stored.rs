@@ -56,6 +56,25 @@ fn run_folders_of_every_format_resume_and_report() {
 }
 
 #[test]
+fn a_run_that_was_stopped_in_the_middle_of_its_episodes_goes_on() {
+    let scratch = copy_of("3/network-lanes");
+    let resumed = scratch.run("train --out run --resume");
+    assert_eq!((&resumed["resumed_from_steps"], &resumed["stopped"]), (&750.into(), &"steps".into()));
+}
+
+#[test]
+fn a_policy_from_a_log_keeps_its_columns() {
+    let scratch = Scratch::new();
+    // It offers to those in the north whose age is known, whatever the order of the columns. Only that pays.
+    let row = |i: usize| {
+        let (age, region, action) = (["", "31.5", "57"][i % 3], ["north", "south"][i / 3 % 2], ["offer", "wait"][i / 6 % 2]);
+        format!("{action},{age},{region},{},1\n", u8::from((action == "offer") == (region == "north" && !age.is_empty())))
+    };
+    scratch.write("log.csv", format!("action,age,region,reward,terminated\n{}", (0..240).map(row).collect::<String>()));
+    assert!(at(&scratch.run("estimate --data log.csv --policy stored/3/columns.safetensors"), "/utility/estimate") > 0.95);
+}
+
+#[test]
 fn policies_of_format_1_act_as_they_did() {
     let scratch = Scratch::new();
     let found = scratch.run("evaluate --env FrozenLake-v1 --utility entropy --policy stored/1/table-fitted");
