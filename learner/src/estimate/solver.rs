@@ -26,7 +26,7 @@ pub(super) struct Solver<'a> {
 
 enum Kind {
     /// 1/(n + ρ) for each head, and the solver over nodes.
-    OneHot(Vec<f64>, Option<Resolvent>),
+    OneHot(Vec<f64>, Option<Box<Resolvent>>),
     /// Factors, and whether they are of slightly other weights or another policy.
     Linear(Factors, bool),
 }
@@ -129,7 +129,7 @@ impl<'a> Solver<'a> {
                             let chance = design.objective.solvable_discount() * policy[head] * shares[head] * weights[transition];
                             (design.node[head] as usize, design.next[transition] as usize, chance)
                         });
-                    Resolvent::new(design.nodes, entries)
+                    Box::new(Resolvent::new(design.nodes, entries))
                 });
                 Kind::OneHot(shares, resolvent)
             }

@@ -8,7 +8,7 @@ use fitgrad_numerics::vector::{add_scaled, norm, shifted};
 use ndarray::Array2;
 use std::sync::OnceLock;
 
-/// Up to this many states a dense LU is the faster, and it is exact. Beyond, even a sparse LU fills in.
+/// Up to this many states that are both entered and left, a dense LU is the faster, and it is exact. Beyond, even a sparse LU fills in.
 const MOST_DENSE_STATES: usize = 750;
 const MOST_SWEEPS: usize = 20_000;
 
@@ -23,13 +23,10 @@ pub(crate) fn solve_cost(table: &Table, entries: usize, objective: Objective) ->
 }
 
 pub(crate) enum Resolvent {
-    Dense(Lu),
+    /// The factors for the `core` states, which are both entered and left. The others follow by substitution.
+    Dense { matrix: Sparse, core: Vec<usize>, sources: Vec<usize>, factors: Lu },
     /// The matrix and its transpose, over states that are renumbered: `order` has the state at each place.
-    Sparse {
-        order: Vec<u32>,
-        matrix: Sparse,
-        transposed: OnceLock<Sparse>,
-    },
+    Sparse { order: Vec<u32>, matrix: Sparse, transposed: OnceLock<Sparse> },
 }
 
 /// I - P as its diagonal, and the rest of P in compressed rows.
@@ -42,24 +39,36 @@ pub(crate) struct Sparse {
 impl Resolvent {
     /// Prepares to solve. `entries` gives `(from, to, probability)` in any order, and repeats add up.
     pub(crate) fn new(states: usize, entries: impl Iterator<Item = (usize, usize, f64)> + Clone) -> Self {
-        if states > MOST_DENSE_STATES {
-            let given = Sparse::new(vec![1.0; states], entries);
+        let given = Sparse::new(vec![1.0; states], entries);
+        let mut is_entered = vec![false; states];
+        given.entries.iter().for_each(|&(to, _)| is_entered[to as usize] = true);
+        let (core, sources): (Vec<_>, _) =
+            (0..states).filter(|&state| !given.row(state).is_empty()).partition(|&state| is_entered[state]);
+        if core.len() > MOST_DENSE_STATES {
             let (order, mut place) = (given.successors_first(), vec![0; states]);
             order.iter().enumerate().for_each(|(i, &state)| place[state as usize] = i);
             let diagonal = order.iter().map(|&state| given.diagonal[state as usize]).collect();
             let matrix = Sparse::new(diagonal, given.triples().map(|(from, to, p)| (place[from], place[to], p)));
             return Self::Sparse { order, matrix, transposed: OnceLock::new() };
         }
-        let mut matrix = Array2::eye(states);
-        entries.for_each(|(from, to, probability)| matrix[(from, to)] -= probability);
-        Self::Dense(Lu::new(&matrix))
+        let mut places = vec![None; states];
+        core.iter().enumerate().for_each(|(place, &state)| places[state] = Some(place));
+        let mut dense = Array2::zeros((core.len(), core.len()));
+        for (row, &state) in core.iter().enumerate() {
+            dense[(row, row)] = given.diagonal[state];
+            for (column, probability) in given.row(state).iter().filter_map(|&(to, p)| Some((places[to as usize]?, p))) {
+                dense[(row, column)] -= probability;
+            }
+        }
+        Self::Dense { matrix: given, core, sources, factors: Lu::new(&dense) }
     }
 
     /// `(I - P)⁻¹ b` for values, or `(I - Pᵀ)⁻¹ b` for visits if `forward`. It is NaN if no method converges.
     pub(crate) fn solve(&self, b: &[f64], forward: bool) -> Vec<f64> {
         crate::halt::Halt::point();
         let (order, matrix, transposed) = match self {
-            Self::Dense(lu) => return lu.solve(b, forward),
+            Self::Dense { matrix, core, sources, factors } if forward => return matrix.visits(b, core, sources, factors),
+            Self::Dense { matrix, core, sources, factors } => return matrix.values(b, core, sources, factors),
             Self::Sparse { order, matrix, transposed } => (order, matrix, transposed),
         };
         let transpose = || Sparse::new(matrix.diagonal.clone(), matrix.triples().map(|(from, to, p)| (to, from, p)));
@@ -94,6 +103,35 @@ impl Sparse {
 
     fn triples(&self) -> impl Iterator<Item = (usize, usize, f64)> + Clone + '_ {
         (0..self.diagonal.len()).flat_map(|from| self.row(from).iter().map(move |&(to, p)| (from, to as usize, p)))
+    }
+
+    /// The states that lead to no other.
+    fn sinks(&self) -> impl Iterator<Item = usize> + '_ {
+        (0..self.diagonal.len()).filter(|&state| self.row(state).is_empty())
+    }
+
+    /// `(I - P)⁻¹ b`, from the sinks back through the `core`, which has these `factors`, to the `sources`.
+    fn values(&self, b: &[f64], core: &[usize], sources: &[usize], factors: &Lu) -> Vec<f64> {
+        let mut x = vec![0.0; b.len()];
+        self.sinks().for_each(|state| x[state] = b[state] / self.diagonal[state]);
+        let known: Vec<f64> = core.iter().map(|&state| b[state] + self.onward(state, &x)).collect();
+        core.iter().zip(factors.solve(&known, false)).for_each(|(&state, value)| x[state] = value);
+        sources.iter().for_each(|&state| x[state] = (b[state] + self.onward(state, &x)) / self.diagonal[state]);
+        x
+    }
+
+    /// `(I - Pᵀ)⁻¹ b`, the other way.
+    fn visits(&self, b: &[f64], core: &[usize], sources: &[usize], factors: &Lu) -> Vec<f64> {
+        let (mut arrivals, mut x) = (b.to_vec(), vec![0.0; b.len()]);
+        let mut visit = |state: usize, visits: f64, arrivals: &mut [f64]| {
+            x[state] = visits;
+            self.row(state).iter().for_each(|&(to, p)| arrivals[to as usize] += p * visits);
+        };
+        sources.iter().for_each(|&state| visit(state, b[state] / self.diagonal[state], &mut arrivals));
+        let found = factors.solve(&core.iter().map(|&state| arrivals[state]).collect::<Vec<_>>(), true);
+        core.iter().zip(found).for_each(|(&state, visits)| visit(state, visits, &mut arrivals));
+        self.sinks().for_each(|state| x[state] = arrivals[state] / self.diagonal[state]);
+        x
     }
 
     /// The states, each after its likeliest successor unless that closes a loop.
@@ -155,6 +193,22 @@ mod tests {
         let ring = Resolvent::new(STATES, (0..STATES).map(|s| (s, (s + 1) % STATES, 1.0)));
         let solution = ring.solve(&[1.0; STATES], false);
         assert!(solution.iter().all(|x| x.is_nan() || x.abs() > 1e13), "{}", solution[0]);
+    }
+
+    #[test]
+    fn substitution_around_the_core_matches_a_solve_of_the_whole() {
+        use fitgrad_common::random::{Purpose, stream};
+        use rand::RngExt;
+        for seed in 0..200 {
+            let (mut random, mut matrix) = (stream(seed, Purpose::Resample, 0), Array2::eye(12));
+            let entry = |_| (random.random_range(0..12), random.random_range(0..12), random.random_range(0.0..0.2));
+            let entries: Vec<(usize, usize, f64)> = (0..seed % 20).map(entry).collect();
+            entries.iter().for_each(|&(from, to, p)| matrix[(from, to)] -= p);
+            let (resolvent, b) = (Resolvent::new(12, entries.into_iter()), random.random::<[f64; 12]>());
+            for forward in [false, true] {
+                assert!(largest(&shifted(&resolvent.solve(&b, forward), -1.0, &Lu::new(&matrix).solve(&b, forward))) < 1e-12);
+            }
+        }
     }
 
     #[test]
