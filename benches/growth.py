@@ -5,7 +5,21 @@ import shutil
 from collections.abc import Iterator
 from statistics import median
 
-from harness import ROOT, WORK, Measured, figure, fitgrad, icu_sepsis, kernel, measure, packaged, python_with, random_model, table, train
+from harness import (
+    ROOT,
+    WORK,
+    Measured,
+    figure,
+    fitgrad,
+    icu_sepsis,
+    kernel,
+    measure,
+    packaged,
+    python_with,
+    random_model,
+    table,
+    train,
+)
 
 
 def growth() -> None:

@@ -91,7 +91,13 @@ def scaling() -> None:
     def rows() -> Iterator[list[object]]:
         alone = {pause: rate(1, pause) for pause in (0.005, 0.05)}
         yield from ([1, 1000 * pause, "", figure(own), 1] for pause, own in alone.items())
-        for actors, pause, more in [(8, 0.005, ""), (8, 0.005, "--env-arg uneven=True"), (32, 0.005, ""), (32, 0.005, "--prefer time"), (64, 0.05, "")]:
+        for actors, pause, more in [
+            (8, 0.005, ""),
+            (8, 0.005, "--env-arg uneven=True"),
+            (32, 0.005, ""),
+            (32, 0.005, "--prefer time"),
+            (64, 0.05, ""),
+        ]:
             own = rate(actors, pause, more)
             yield [actors, 1000 * pause, more, figure(own), figure(own / alone[pause])]
 
@@ -108,12 +114,20 @@ def crowd() -> None:
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (1024, hard))
     with contextlib.closing(Learner([FITGRAD], "--env FrozenLake8x8-v1 --parallel 1500")) as learner:
-        print(f"\n1,500 actors under a soft limit of 1,024 files: {learner.rate(1500, 5):,.0f} steps a second, {learner.megabytes():.0f} MB.")
+        print(
+            f"\n1,500 actors under a soft limit of 1,024 files: {learner.rate(1500, 5):,.0f} steps a second, {learner.megabytes():.0f} MB."
+        )
 
 
 def saturation() -> None:
     def rows() -> Iterator[list[str]]:
-        for env in ("FrozenLake8x8-v1", "CartPole-v1 --estimator variational", "Pendulum-v1", "gym:Hopper-v5", "gym:simulators:Frames-v0"):
+        for env in (
+            "FrozenLake8x8-v1",
+            "CartPole-v1 --estimator variational",
+            "Pendulum-v1",
+            "gym:Hopper-v5",
+            "gym:simulators:Frames-v0",
+        ):
             with contextlib.closing(Learner([packaged(), "-m", "fitgrad"], f"--env {env}")) as learner:
                 learner.rate(1, 5)
                 names = ("update_duration_seconds_sum", "received_bytes_total", "steps_total")

@@ -14,7 +14,16 @@ from harness import ROOT, WORK
 
 PARTS = [speed.peers, speed.q_learning, samples.tables, samples.utilities, samples.bound, control.control, control.cost]
 PARTS += [environments.spaces, environments.acting, shadow.goals, shadow.goal_costs, growth.decisions, growth.locomotion]
-PARTS += [control.parallel, growth.growth, growth.logs, hosted.gymnasium, hosted.scaling, hosted.sample_factory, hosted.crowd, hosted.saturation]
+PARTS += [
+    control.parallel,
+    growth.growth,
+    growth.logs,
+    hosted.gymnasium,
+    hosted.scaling,
+    hosted.sample_factory,
+    hosted.crowd,
+    hosted.saturation,
+]
 SECTIONS = {part.__name__: part for part in [*PARTS, hosted.churn]}
 
 if __name__ == "__main__":

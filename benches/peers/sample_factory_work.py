@@ -40,8 +40,12 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.environ["STEPS_FOLDER"] = folder
         register_env("sleepy", make)
-        options = f"--env=sleepy --device=cpu --num_workers={workers} --num_envs_per_worker=1 --worker_num_splits=1 --use_rnn=False"
-        options += f" --encoder_mlp_layers 64 64 --batch_size=256 --train_dir={folder} --train_for_seconds={float(seconds) + 10:.0f}"
+        options = (
+            f"--env=sleepy --device=cpu --num_workers={workers} --num_envs_per_worker=1 --worker_num_splits=1 --use_rnn=False"
+        )
+        options += (
+            f" --encoder_mlp_layers 64 64 --batch_size=256 --train_dir={folder} --train_for_seconds={float(seconds) + 10:.0f}"
+        )
         run_rl(parse_full_cfg(parse_sf_args(options.split())[0], options.split()))
         times = sorted(map(float, Path(folder, "times").read_text().split()))
     print(json.dumps(sum(times[-1] - 2 - float(seconds) < one <= times[-1] - 2 for one in times) / float(seconds)))

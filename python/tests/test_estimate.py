@@ -98,7 +98,9 @@ def test_minaris_jpeg_images_are_read_as_minari_decodes_them(shape, noise, stora
     draw, pictures = np.random.default_rng(0), gymnasium.spaces.Box(0, 255, shape, np.uint8)
     ends = {"terminations": [False, True], "truncations": [False, False]}
     frames = [(100 + noise * draw.random((3, *shape))).astype(np.uint8) for _ in range(4)]
-    episodes = [minari.data_collector.EpisodeBuffer(observations=list(own), actions=[0, 1], rewards=[1, 1], **ends) for own in frames]
+    episodes = [
+        minari.data_collector.EpisodeBuffer(observations=list(own), actions=[0, 1], rewards=[1, 1], **ends) for own in frames
+    ]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         spaces = {"observation_space": pictures, "action_space": gymnasium.spaces.Discrete(2)}

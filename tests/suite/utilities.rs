@@ -1,6 +1,6 @@
 //! The utilities' own properties, and training on each of them.
 
-use crate::support::{MODEL_HEADER, Scratch, assert_close, at, cases};
+use crate::support::{MODEL_HEADER, Scratch, assert_close, at, cases, median};
 use fitgrad_common::spaces::Table;
 use fitgrad_learner::utility::{Barrier, Coverage, Divergence, Goal, Layout, Linear, Utility, WorstCase};
 use fitgrad_numerics::vector::{dot, scaled, shifted};
@@ -63,10 +63,11 @@ proptest! {
 #[test]
 fn every_estimator_closes_the_gap_of_every_utility() {
     for (case, options) in cases("optima").into_iter().filter(|(case, _)| case["discount"] == 0.95) {
-        for (estimator, least) in [("fitted", 0.95), ("variational", 0.4), ("variance-reduced", 0.4)] {
-            let result = Scratch::new().run(&format!("train {options} --steps 2e6 --estimator {estimator}"));
-            let closed =
-                (at(&result, "/exact/utility") - at(&case, "/uniform")) / (at(&case, "/optimum") - at(&case, "/uniform"));
+        for (estimator, least, seeds) in [("fitted", 0.95, 1), ("variational", 0.95, 3), ("variance-reduced", 0.7, 5)] {
+            let closed = median((0..seeds).map(|seed| {
+                let result = Scratch::new().run(&format!("train {options} --steps 2e6 --estimator {estimator} --seed {seed}"));
+                (at(&result, "/exact/utility") - at(&case, "/uniform")) / (at(&case, "/optimum") - at(&case, "/uniform"))
+            }));
             assert!(closed >= least, "{options} {estimator}: {closed}");
         }
     }
