@@ -6,7 +6,7 @@ use fitgrad_common::episodes::Episodes;
 use serde::{Deserialize, Serialize};
 
 /// The share by which training may overshoot its part of the budget.
-pub(crate) const SPARE: f64 = 0.04;
+const SPARE: f64 = 0.04;
 /// Once this many episodes have all had one length, so will the next.
 const ALIKE_EPISODES: u64 = 30;
 

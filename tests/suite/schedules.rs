@@ -160,7 +160,10 @@ impl<'a> Cluster<'a> {
         if random.random_bool(if is_stuck { 0.5 } else { churn * self.workers.len() as f64 / 8.0 }.min(1.0)) {
             let actor = *self.workers.keys().nth(random.random_range(0..self.workers.len())).unwrap();
             self.workers.remove(&actor);
-            self.dispatcher.leave(actor).unwrap();
+            // So many losses in a row end a run, which is then resumed.
+            if self.dispatcher.leave(actor).is_err() {
+                return false;
+            }
         }
         self.dispatcher.tick(Duration::from_millis(self.now));
         while let Some((actor, order, policy)) = self.dispatcher.assign(Duration::from_millis(self.now)) {

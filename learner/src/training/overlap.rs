@@ -6,7 +6,7 @@ use crate::lanes::{MOST_EPISODES, Offer, Stint, Ticket, Window};
 use crate::network::overlap::Cohort;
 use crate::problem::Problem;
 use crate::progress::{Clock, Collected};
-use crate::rounds::{SPARE, wanted_steps, within_budget};
+use crate::rounds::{wanted_steps, within_budget};
 use fitgrad_common::Result;
 use fitgrad_common::episodes::Episodes;
 use serde::{Deserialize, Serialize};
@@ -70,7 +70,8 @@ impl Training {
         let most_steps = clock.steps as f64 + lanes * (ahead + span + count * worst);
         let most_episodes = clock.episodes as f64 + lanes * (ahead + span + 2.0 * count);
         let budget = problem.settings.budget;
-        let has_room = budget.steps.is_none_or(|all| most_steps <= (1.0 + SPARE) * all as f64)
+        // The trained policy must still get a trial, and the assessment may yet claim an episode of the budget.
+        let has_room = budget.steps.is_none_or(|all| most_steps + 2.0 * worst <= all as f64)
             && budget.episodes.is_none_or(|all| most_episodes <= (1.0 - request.reserve) * all as f64);
         if !has_room || !learner.is_training(problem, at_start) || self.ending.cause(self.situation(whole)).is_some() {
             return false;

@@ -80,7 +80,7 @@ fn bands(name: &str, mut values: Vec<f64>) -> Vec<(f64, String)> {
         .collect();
     starts.dedup();
     let spread = values.last().zip(values.first()).map_or(0.0, |(high, low)| high - low);
-    let decimals = if values.iter().all(|value| value.fract() == 0.0) { 0.0 } else { (2.5 - spread.log10()).clamp(0.0, 12.0) };
+    let decimals = if values.iter().all(|value| value.fract() == 0.0) { 0.0 } else { (3.5 - spread.log10()).clamp(0.0, 12.0) };
     let band = |ends: &[usize]| {
         let [low, high] = [values[ends[0]], values[ends[1] - 1]].map(|value| format!("{value:.0$}", decimals as usize));
         (values[ends[0]], if low == high { format!("{name} {low}") } else { format!("{name} {low} to {high}") })
