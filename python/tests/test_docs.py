@@ -19,6 +19,8 @@ ELSEWHERE = (
     ".ci/",
     "python3 benches/",
     "docker ",
+    "cd deploy",
+    "ACTORS=",
     "helm ",
     "sbatch ",
     "FITGRAD_",

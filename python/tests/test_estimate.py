@@ -92,11 +92,11 @@ def test_rllibs_columns_are_read_and_its_pickles_are_refused():
 
 
 @pytest.mark.parametrize("storage", ["hdf5", "arrow", "parquet"])
-@pytest.mark.parametrize(("shape", "noise"), [((32, 40), 0), ((32, 32, 3), 30)])
+@pytest.mark.parametrize(("shape", "noise"), [((32, 40), 0), ((32, 40), 30), ((32, 32, 3), 30)])
 def test_minaris_jpeg_images_are_read_as_minari_decodes_them(shape, noise, storage, scratch, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(scratch))
     draw, pictures = np.random.default_rng(0), gymnasium.spaces.Box(0, 255, shape, np.uint8)
-    ends = {"terminations": [False, True], "truncations": [False, False]}
+    ends = {"terminations": [False, False], "truncations": [False, True]}
     frames = [(100 + noise * draw.random((3, *shape))).astype(np.uint8) for _ in range(4)]
     episodes = [
         minari.data_collector.EpisodeBuffer(observations=list(own), actions=[0, 1], rewards=[1, 1], **ends) for own in frames
