@@ -75,13 +75,18 @@ impl Journal {
                 .or_fail(path.display())
         };
         let progress = start(PROGRESS, kept.iter().flat_map(|record| format!("{record}\n").into_bytes()).collect())?;
-        // A TensorBoard that is running never goes back in a file, and moves on only to one whose name sorts later.
+        // A TensorBoard that is running hangs on a file that is replaced or removed, and moves on only to a name that sorts later.
         let names = fs::read_dir(folder).into_iter().flatten().flatten().filter_map(|entry| entry.file_name().into_string().ok());
-        let earlier: Vec<String> = names.filter(|name| name.starts_with(EVENTS)).collect();
-        let number = earlier.iter().filter_map(|name| name.rsplit('.').next()?.parse::<u32>().ok()).max().unwrap_or(0);
-        let bytes = tensorboard::header().into_iter().chain(kept.iter().flat_map(tensorboard::scalars)).collect();
-        let events = start(&format!("{EVENTS}.{:09}", number.saturating_add(1)), bytes)?;
-        earlier.iter().for_each(|name| _ = fs::remove_file(folder.join(name)));
+        let numbers =
+            names.filter_map(|name| Some(name.strip_prefix(EVENTS)?.trim_start_matches('.').parse::<u32>().unwrap_or(0)));
+        let (number, bytes) = match numbers.max() {
+            Some(last) => (
+                last.saturating_add(1),
+                tensorboard::header(kept.last().and_then(|record| record["steps"].as_i64()).map_or(0, |steps| steps + 1)),
+            ),
+            None => (1, tensorboard::header(0).into_iter().chain(kept.iter().flat_map(tensorboard::scalars)).collect()),
+        };
+        let events = start(&format!("{EVENTS}.{number:09}"), bytes)?;
         Ok(Self { progress, events })
     }
 
@@ -93,6 +98,6 @@ impl Journal {
 
     /// Makes sure that the records on the disk reach as far as the checkpoint that follows.
     pub(crate) fn sync(&self) -> Result<()> {
-        self.progress.sync_data().or_fail(format_args!("cannot write {PROGRESS}"))
+        self.progress.sync_data().and_then(|()| self.events.sync_data()).or_fail(format_args!("cannot write {PROGRESS}"))
     }
 }

@@ -45,9 +45,9 @@ fn record(event: Event) -> Vec<u8> {
     [&length[..], &masked(&length), &data, &masked(&data)].concat()
 }
 
-/// The first records of a file.
-pub(super) fn header() -> Vec<u8> {
-    let start = record(Event { session_log: Some(SessionLog { status: 1 }), ..Event::default() });
+/// The first records of a file that replaces all events from this `step` on.
+pub(super) fn header(step: i64) -> Vec<u8> {
+    let start = record(Event { step, session_log: Some(SessionLog { status: 1 }), ..Event::default() });
     [record(Event { file_version: Some("brain.Event:2".into()), ..Event::default() }), start].concat()
 }
 
