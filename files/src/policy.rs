@@ -149,7 +149,7 @@ impl Stored {
         self.rows.clone().unwrap_or_else(|| (0..self.policy.parameter_count()).collect())
     }
 
-    /// As [`Policy::save`].
+    /// As [`save_policy`].
     pub fn save(&self, path: &Path) -> Result<()> {
         match (&self.policy, crate::tables::extension(path).as_str()) {
             (_, "safetensors") => self.save_tensors(path),
@@ -188,7 +188,7 @@ impl Stored {
         atomic(path, |file| file.write_all(&bytes)).or_fail(path.display())
     }
 
-    /// As [`Policy::load`].
+    /// As [`load_policy`].
     pub fn open(path: &Path) -> Result<Self> {
         Self::open_beside(path, &[])
     }

@@ -12,7 +12,7 @@ pub struct Layout {
     pub table: Arc<Table>,
     /// The number of signals.
     pub signals: usize,
-    /// The number of [`sampled`] terms.
+    /// The number of sampled terms.
     pub estimated: usize,
     /// T = Σ γᵗ.
     pub total: f64,
