@@ -118,7 +118,7 @@ impl Context {
         let (halt, (done, result)) = (Halt::default(), mpsc::channel());
         std::thread::scope(|scope| {
             let own = halt.clone();
-            scope.spawn(move || done.send(own.over(|| Halt::catch(work))));
+            scope.spawn(move || done.send(own.run(work)));
             loop {
                 match result.recv_timeout(Duration::from_millis(50)) {
                     Err(RecvTimeoutError::Timeout) if (self.interrupted)() => halt.request(),

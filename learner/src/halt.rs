@@ -1,6 +1,6 @@
 //! Breaks off an update that the user no longer wants to wait for.
 //!
-//! The inner loops return no errors, so a halt unwinds through them to [`Halt::catch`]. That is no panic, and prints nothing.
+//! The inner loops return no errors, so a halt unwinds through them to [`Halt::run`]. That is no panic, and prints nothing.
 
 use fitgrad_common::{Error, Result};
 use std::cell::RefCell;
@@ -25,8 +25,13 @@ impl Halt {
         self.0.store(true, Ordering::Relaxed);
     }
 
+    /// The result of `work` on this thread, or [`Error::Interrupted`] if this request breaks it off.
+    pub fn run<T>(self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.over(|| Self::catch(work))
+    }
+
     /// Runs `work` on this thread, where it answers to this request.
-    pub fn over<T>(self, work: impl FnOnce() -> T) -> T {
+    pub(crate) fn over<T>(self, work: impl FnOnce() -> T) -> T {
         let outer = CURRENT.replace(self);
         let result = catch_unwind(AssertUnwindSafe(work));
         CURRENT.set(outer);
@@ -46,7 +51,7 @@ impl Halt {
     }
 
     /// The result of `work`, or [`Error::Interrupted`] if it was left. Whatever it was changing must then be dropped.
-    pub fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub(crate) fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
         match catch_unwind(AssertUnwindSafe(work)) {
             Ok(result) => result,
             Err(cause) if cause.is::<Halted>() => Err(Error::Interrupted),

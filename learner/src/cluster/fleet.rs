@@ -302,7 +302,7 @@ impl Fleet {
         let (done, result) = std::sync::mpsc::channel();
         let own = halt.clone();
         let work = move || {
-            _ = done.send(own.over(|| Halt::catch(update)));
+            _ = done.send(own.run(update));
             // If the queue is full, no turn is about to wait.
             _ = sender.try_send(Event::Learned);
         };

@@ -69,6 +69,10 @@ pub(super) fn key(order: Order) -> u64 {
 }
 
 impl Part {
+    fn awaits(&self, order: Order) -> bool {
+        self.order == order && self.episodes.is_none()
+    }
+
     fn new(order: Order) -> Self {
         Self { order, tries: Tries::default(), assemblies: BTreeMap::new(), discarded: Vec::new(), episodes: None }
     }
@@ -106,12 +110,12 @@ impl Ledger {
 
     /// The part of `order`, unless that has been answered, cut in two or replaced.
     pub(super) fn open(&mut self, order: Order) -> Option<&mut Part> {
-        self.parts.get_mut(&key(order)).filter(|part| part.order == order && part.episodes.is_none())
+        self.parts.get_mut(&key(order)).filter(|part| part.awaits(order))
     }
 
     /// Whether there is such a part.
     pub(super) fn is_open(&self, order: Order) -> bool {
-        self.parts.get(&key(order)).is_some_and(|part| part.order == order && part.episodes.is_none())
+        self.parts.get(&key(order)).is_some_and(|part| part.awaits(order))
     }
 
     /// The parts that need an actor, the most urgent first.

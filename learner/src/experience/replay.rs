@@ -42,7 +42,7 @@ impl Episode {
 
     #[inline]
     pub(crate) fn length(&self) -> usize {
-        self.steps.log_probabilities.len()
+        self.steps.len()
     }
 
     pub(crate) fn bytes(&self) -> usize {

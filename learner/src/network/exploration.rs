@@ -67,8 +67,9 @@ impl NetworkLearner {
         }
     }
 
-    /// Starts the critics afresh if `episodes` change what is known of a deadline.
-    pub(super) fn watch_deadline(&mut self, problem: &Problem, episodes: &Episodes) {
+    /// Notes the longest of `episodes`, and starts the critics afresh if they change what is known of a deadline.
+    pub(super) fn watch_lengths(&mut self, problem: &Problem, episodes: &Episodes) {
+        self.schedule.longest = episodes.lengths.iter().fold(self.schedule.longest, |longest, &length| longest.max(length));
         let before = self.schedule.deadline.steps;
         if problem.objective.horizon.is_none() && matches!(problem.spec.spaces, Spaces::Vector(_)) {
             self.schedule.deadline.observe(episodes, problem.settings.learning.deadline_episodes);

@@ -89,8 +89,7 @@ impl NetworkLearner {
         self.schedule.has_budget = problem.settings.budget.is_set();
         let first = replay.numbers().end;
         for Cohort { ticket, episodes } in cohorts {
-            self.schedule.longest = episodes.lengths.iter().fold(self.schedule.longest, |longest, &length| longest.max(length));
-            self.watch_deadline(problem, episodes);
+            self.watch_lengths(problem, episodes);
             if let (Policy::Network(acting), Role::Training | Role::Trial) = (&*ticket.policy, ticket.role) {
                 self.judge(problem, clock, (acting, ticket.role == Role::Trial), &scored(problem, episodes), test);
             }

@@ -59,7 +59,6 @@ pub struct CrossFit<'a> {
     span: f64,
     /// Which episodes are later blocks of a long one.
     continues: &'a [bool],
-    is_in_blocks: bool,
 }
 
 /// What one fold says, by each of the other fold's critics.
@@ -122,7 +121,7 @@ impl<'a> CrossFit<'a> {
             longest
         };
         let learning = Learning { weight_decay: problem.settings.learning.log_decay, ..problem.settings.learning.clone() };
-        Ok(Self { problem, episodes, steps, learning, range, span, continues, is_in_blocks: continues.contains(&true) })
+        Ok(Self { problem, episodes, steps, learning, range, span, continues })
     }
 
     /// The estimate of one policy, with the gradient of a network, and the `most` changes that would gain most, in the words of `schema`.
@@ -166,10 +165,11 @@ impl<'a> CrossFit<'a> {
         let random = |job: usize| stream(self.problem.settings.seed, Purpose::Update, (2 * job + number) as u64);
         let draws = Draws::new(steps, target, &mut random(0));
         let setting = Setting { steps, draws: &draws, learning, range: self.range };
-        let is_own = |start: &(u32, u32)| self.is_in_blocks || start.0 as usize % 2 == number;
+        let is_in_blocks = self.continues.contains(&true);
+        let is_own = |start: &(u32, u32)| is_in_blocks || start.0 as usize % 2 == number;
         let starts: Vec<(u32, u32)> = steps.starts.iter().copied().filter(is_own).collect();
         let (training, tested) = (&steps.folds[1 - number], &steps.folds[number]);
-        let share = if self.is_in_blocks { 0.0 } else { (starts.len() as f64).recip() };
+        let share = if is_in_blocks { 0.0 } else { (starts.len() as f64).recip() };
         let member = |member: usize| {
             let critic = Critic::fit(setting, training, &mut random(2 + member));
             let held = Held { setting, critic: &critic, steps: tested, starts: &starts, share, span: self.span };
