@@ -5,13 +5,7 @@ use crate::vector::{add_scaled, dot, norm, shifted};
 /// Solves `apply(x) = b` from `x` by BiCGSTAB, restarted when it breaks down.
 ///
 /// Returns the solution and its residual relative to `b`, which is above `tolerance` if the system resisted.
-pub fn stabilised_biconjugate(
-    apply: impl Fn(&[f64]) -> Vec<f64>,
-    precondition: impl Fn(&[f64]) -> Vec<f64>,
-    b: &[f64],
-    mut x: Vec<f64>,
-    tolerance: f64,
-) -> (Vec<f64>, f64) {
+pub fn stabilised_biconjugate(apply: impl Fn(&[f64]) -> Vec<f64>, b: &[f64], mut x: Vec<f64>, tolerance: f64) -> (Vec<f64>, f64) {
     const RESTARTS: usize = 40;
     const ITERATIONS: usize = 250;
     let size = norm(b);
@@ -38,28 +32,26 @@ pub fn stabilised_biconjugate(
         let mut direction = residual.clone();
         let mut rho = dot(&shadow, &residual);
         for _ in 0..ITERATIONS {
-            let step = precondition(&direction);
-            let image = apply(&step);
+            let image = apply(&direction);
             let alpha = rho / dot(&shadow, &image);
             if !alpha.is_finite() {
                 break;
             }
-            add_scaled(&mut x, alpha, &step);
+            add_scaled(&mut x, alpha, &direction);
             add_scaled(&mut residual, -alpha, &image);
             if norm(&residual) <= 0.5 * tolerance * size {
                 break;
             }
-            let correction = precondition(&residual);
-            let change = apply(&correction);
+            let change = apply(&residual);
             let omega = dot(&change, &residual) / dot(&change, &change);
             if !omega.is_normal() {
                 break;
             }
-            add_scaled(&mut x, omega, &correction);
+            add_scaled(&mut x, omega, &residual);
             add_scaled(&mut residual, -omega, &change);
             let previous = std::mem::replace(&mut rho, dot(&shadow, &residual));
-            add_scaled(&mut direction, -omega, &image);
-            direction = shifted(&residual, rho / previous * alpha / omega, &direction);
+            let beta = rho / previous * alpha / omega;
+            direction.iter_mut().zip(&residual).zip(&image).for_each(|((d, r), v)| *d = r + beta * (*d - omega * v));
         }
     }
     best
@@ -102,7 +94,7 @@ mod tests {
         let apply = |x: &[f64]| (0..x.len()).map(|i| x[i] - if i > 0 { 0.99 * x[i - 1] } else { 0.0 }).collect();
         let mut b = vec![0.0; 60];
         b[0] = 1.0;
-        let (x, error) = stabilised_biconjugate(apply, <[f64]>::to_vec, &b, vec![0.0; 60], 1e-12);
+        let (x, error) = stabilised_biconjugate(apply, &b, vec![0.0; 60], 1e-12);
         assert!(error <= 1e-12 && (x[59] - 0.99f64.powi(59)).abs() < 1e-10, "{error}");
     }
 

@@ -5,6 +5,7 @@ pub mod counts;
 pub(crate) mod evidence;
 pub mod plan;
 pub(crate) mod resolvent;
+mod triangles;
 
 use crate::objective::Objective;
 use fitgrad_common::{Result, refuse, spaces::MOST_PAIRS};

@@ -1,16 +1,13 @@
 //! Solves with I - P, for a substochastic matrix P over states.
 
+use super::triangles::Triangles;
 use crate::objective::Objective;
 use fitgrad_common::spaces::Table;
 use fitgrad_numerics::dense::Lu;
-use fitgrad_numerics::iterative::stabilised_biconjugate;
-use fitgrad_numerics::vector::{add_scaled, norm, shifted};
 use ndarray::Array2;
-use std::sync::OnceLock;
 
 /// Up to this many states that are both entered and left, a dense LU is the faster, and it is exact. Beyond, even a sparse LU fills in.
 const MOST_DENSE_STATES: usize = 750;
-const MOST_SWEEPS: usize = 20_000;
 
 /// About how many operations one solve takes, on a model with this many entries.
 pub(crate) fn solve_cost(table: &Table, entries: usize, objective: Objective) -> u64 {
@@ -25,8 +22,8 @@ pub(crate) fn solve_cost(table: &Table, entries: usize, objective: Objective) ->
 pub(crate) enum Resolvent {
     /// The factors for the `core` states, which are both entered and left. The others follow by substitution.
     Dense { matrix: Sparse, core: Vec<usize>, sources: Vec<usize>, factors: Lu },
-    /// The matrix and its transpose, over states that are renumbered: `order` has the state at each place.
-    Sparse { order: Vec<u32>, matrix: Sparse, transposed: OnceLock<Sparse> },
+    /// Each row over its `diagonal`, with the states renumbered: `order` has the state at each place.
+    Sparse { order: Vec<u32>, diagonal: Vec<f64>, matrix: Triangles },
 }
 
 /// I - P as its diagonal, and the rest of P in compressed rows.
@@ -46,10 +43,13 @@ impl Resolvent {
             (0..states).filter(|&state| !given.row(state).is_empty()).partition(|&state| is_entered[state]);
         if core.len() > MOST_DENSE_STATES {
             let (order, mut place) = (given.successors_first(), vec![0; states]);
-            order.iter().enumerate().for_each(|(i, &state)| place[state as usize] = i);
-            let diagonal = order.iter().map(|&state| given.diagonal[state as usize]).collect();
-            let matrix = Sparse::new(diagonal, given.triples().map(|(from, to, p)| (place[from], place[to], p)));
-            return Self::Sparse { order, matrix, transposed: OnceLock::new() };
+            order.iter().zip(0..).for_each(|(&state, i)| place[state as usize] = i);
+            let row = |(&state, from): (&u32, u32)| {
+                let (place, scale) = (&place, given.diagonal[state as usize].recip());
+                given.row(state as usize).iter().map(move |&(to, p)| (from, place[to as usize], scale * p))
+            };
+            let matrix = Triangles::new(order.iter().zip(0..).flat_map(row));
+            return Self::Sparse { order, diagonal: given.diagonal, matrix };
         }
         let mut places = vec![None; states];
         core.iter().enumerate().for_each(|(place, &state)| places[state] = Some(place));
@@ -66,19 +66,20 @@ impl Resolvent {
     /// `(I - P)⁻¹ b` for values, or `(I - Pᵀ)⁻¹ b` for visits if `forward`. It is NaN if no method converges.
     pub(crate) fn solve(&self, b: &[f64], forward: bool) -> Vec<f64> {
         crate::halt::Halt::point();
-        let (order, matrix, transposed) = match self {
-            Self::Dense { matrix, core, sources, factors } if forward => return matrix.visits(b, core, sources, factors),
-            Self::Dense { matrix, core, sources, factors } => return matrix.values(b, core, sources, factors),
-            Self::Sparse { order, matrix, transposed } => (order, matrix, transposed),
-        };
-        let transpose = || Sparse::new(matrix.diagonal.clone(), matrix.triples().map(|(from, to, p)| (to, from, p)));
-        let matrix = if forward { transposed.get_or_init(transpose) } else { matrix };
-        let (b, mut solution): (Vec<f64>, _) = (order.iter().map(|&state| b[state as usize]).collect(), vec![0.0; b.len()]);
-        let sweep = |b: &[f64]| matrix.sweep(b, forward);
-        let (found, error) = stabilised_biconjugate(|x| matrix.apply(x), sweep, &b, sweep(&b), 1e-11);
-        let found = if error <= 1e-11 { found } else { matrix.relax(&b, found, forward) };
-        order.iter().zip(found).for_each(|(&state, x)| solution[state as usize] = x);
-        solution
+        match self {
+            Self::Dense { matrix, core, sources, factors } if forward => matrix.visits(b, core, sources, factors),
+            Self::Dense { matrix, core, sources, factors } => matrix.values(b, core, sources, factors),
+            Self::Sparse { order, diagonal, matrix } => {
+                // The diagonal divides the right side of values, and the solution of visits.
+                let divided = |x: f64, state: u32, is_due: bool| if is_due { x / diagonal[state as usize] } else { x };
+                let placed: Vec<f64> = order.iter().map(|&state| divided(b[state as usize], state, !forward)).collect();
+                let mut solution = vec![0.0; b.len()];
+                for (&state, x) in order.iter().zip(matrix.solve(&placed, forward)) {
+                    solution[state as usize] = divided(x, state, forward);
+                }
+                solution
+            }
+        }
     }
 }
 
@@ -99,10 +100,6 @@ impl Sparse {
     #[inline(always)]
     fn row(&self, state: usize) -> &[(u32, f64)] {
         &self.entries[self.offsets[state]..self.offsets[state + 1]]
-    }
-
-    fn triples(&self) -> impl Iterator<Item = (usize, usize, f64)> + Clone + '_ {
-        (0..self.diagonal.len()).flat_map(|from| self.row(from).iter().map(move |&(to, p)| (from, to as usize, p)))
     }
 
     /// The states that lead to no other.
@@ -137,11 +134,13 @@ impl Sparse {
     /// The states, each after its likeliest successor unless that closes a loop.
     fn successors_first(&self) -> Vec<u32> {
         let (mut order, mut seen) = (Vec::new(), vec![false; self.diagonal.len()]);
+        let likeliest = |state: usize| self.row(state).iter().max_by(|a, b| a.1.total_cmp(&b.1)).map(|entry| entry.0);
+        let successors: Vec<Option<u32>> = (0..seen.len()).map(likeliest).collect();
         for first in 0..seen.len() as u32 {
             let (path, mut state) = (order.len(), Some(first));
             while let Some(here) = state.filter(|&here| !std::mem::replace(&mut seen[here as usize], true)) {
                 order.push(here);
-                state = self.row(here as usize).iter().max_by(|a, b| a.1.total_cmp(&b.1)).map(|entry| entry.0);
+                state = successors[here as usize];
             }
             order[path..].reverse();
         }
@@ -152,40 +151,12 @@ impl Sparse {
     fn onward(&self, state: usize, x: &[f64]) -> f64 {
         self.row(state).iter().map(|&(to, p)| p * x[to as usize]).sum()
     }
-
-    fn apply(&self, x: &[f64]) -> Vec<f64> {
-        (0..x.len()).map(|state| self.diagonal[state] * x[state] - self.onward(state, x)).collect()
-    }
-
-    /// Gauss-Seidel's iteration from `x`, which is slow and cannot break down. The result is NaN if it does not get there.
-    fn relax(&self, b: &[f64], mut x: Vec<f64>, forward: bool) -> Vec<f64> {
-        for _ in 0..MOST_SWEEPS {
-            let residual = shifted(b, -1.0, &self.apply(&x));
-            // Rounding leaves a residual in proportion to the solution, which is huge near a loop with no discount.
-            match norm(&residual) {
-                size if size <= 1e-8 * norm(b) + 1e-14 * norm(&x) => return x,
-                size if size.is_finite() => add_scaled(&mut x, 1.0, &self.sweep(&residual, forward)),
-                _ => break,
-            }
-        }
-        vec![f64::NAN; x.len()]
-    }
-
-    /// A Gauss-Seidel sweep with the flow of values, or of visits if `forward`. It carries them along a whole path at once.
-    fn sweep(&self, b: &[f64], forward: bool) -> Vec<f64> {
-        let mut x = vec![0.0; b.len()];
-        for i in 0..b.len() {
-            let state = if forward { b.len() - 1 - i } else { i };
-            x[state] = (b[state] + self.onward(state, &x)) / self.diagonal[state];
-        }
-        x
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use fitgrad_numerics::vector::largest;
+    use fitgrad_numerics::vector::{largest, shifted};
 
     #[test]
     fn a_system_with_no_solution_gives_no_numbers() {
@@ -209,12 +180,6 @@ mod tests {
                 assert!(largest(&shifted(&resolvent.solve(&b, forward), -1.0, &Lu::new(&matrix).solve(&b, forward))) < 1e-12);
             }
         }
-    }
-
-    #[test]
-    fn relaxation_finishes_what_a_krylov_solver_left() {
-        let matrix = Sparse::new(vec![1.0; 40], (0..40).map(|s| (s, (7 * s + 1) % 40, 0.99)));
-        assert!(matrix.relax(&[1.0; 40], vec![0.0; 40], false).iter().all(|x| (x - 100.0).abs() < 1e-5));
     }
 
     #[test]
