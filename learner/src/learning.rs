@@ -110,6 +110,10 @@ settings! {
     action_gain: f64 = 1.5, 0 to 100, Fitted;
     /// The weight of logits that all discrete actions share (a dueling head), so that a rare action follows the others.
     dueling: f64 = 1, 0 to 10, Fitted;
+    /// A choice among more options than this has one distribution for a state, which each option tilts, so that its cost stays low.
+    most_heads: usize = 16, 1 to 1e6, Fitted;
+    /// A tilt of 1 raises the logits by this from each atom to the next.
+    tilt_gain: f64 = 0.06, 0 to 100, Fitted;
     /// An axis is scaled by its deviation, or by this share of its range if that is more: a rare flag must not be huge.
     least_deviation: f64 = 0.0625, 0 to 1, Any;
     /// With no discount and no horizon, critics discount by 1 - this / the mean length, since fitting needs a contraction.
@@ -169,6 +173,8 @@ settings! {
     trace: f64 = 0.9, 0 to 1, Fitted;
     /// The same for images.
     image_trace: f64 = 0, 0 to 1, Images;
+    /// An action of more real components than this gets targets of one step, since π/μ of so many is mostly noise.
+    trace_components: usize = 4, 0 to 1e6, Fitted;
     /// The most logged steps in a target.
     longest_trace: usize = 8, 1 to 1000, Fitted;
     /// The share of the way that the target critics move after each minibatch.
@@ -210,6 +216,8 @@ settings! {
     temperature_rate: f64 = 0.003, 0 to 1, Fitted;
     /// The same for discrete ones.
     discrete_temperature_rate: f64 = 0.01, 0 to 1, Fitted;
+    /// With more real components than this, and no choice, targets pay that bonus for later steps too, as in SAC. With fewer it rewards lingering.
+    soft_components: usize = 2, 0 to 1e6, Fitted;
     /// The entropy that the temperature holds for each continuous component, where its bounds are ±1.
     component_entropy: f64 = -0.5, -10 to 10, Fitted;
     /// The same for discrete actions, as a share of the uniform policy's.

@@ -49,7 +49,7 @@ pub(crate) struct Draw {
     pub noise: f64,
 }
 
-/// States with the policy's own actions: the probabilities of a lone choice, or else one draw.
+/// States with the policy's own actions: the probabilities of a lone choice among few options, or else one draw.
 #[derive(Clone, Default)]
 pub(crate) struct Choices {
     pub pairs: Pairs,
@@ -84,6 +84,8 @@ pub(crate) struct Source<'a> {
     pub progress: f64,
     pub discount: f64,
     pub support: Support,
+    /// What a target pays for each nat by which the policy's entropy at a later step exceeds its aim.
+    pub entropy_bonus: f64,
     /// The policy's scaling and head.
     pub policy: &'a Network,
     /// Its layers, which within a round are newer than its parameters.
@@ -218,7 +220,7 @@ impl Source<'_> {
         for ((outputs, action), &place) in rows.zip(places) {
             policy.chances(outputs, self.mask(place), probabilities);
             chances.extend(probabilities.iter().map(|&p| p as f32));
-            if let Actions::Discrete(_) = actions {
+            if matches!(actions, Actions::Discrete(_)) && options <= self.problem.settings.learning.most_heads {
                 action.copy_from_slice(&chances[chances.len() - options..]);
                 continue;
             }
@@ -243,6 +245,13 @@ impl Source<'_> {
         let draws = choices.draws[row * values.len()..].iter().zip(values).enumerate();
         let log_density: f64 = draws.map(|(j, (draw, &value))| self.policy.explain(draw.component, value, j).1).sum();
         taken.product::<f64>() * (log_density - behaviour).exp()
+    }
+
+    /// How far the entropy of the real components exceeds its aim, by the draw at `row` of `choices`.
+    fn spare_entropy(&self, choices: &Choices, row: usize) -> f64 {
+        let (components, aim) = (self.policy.deviation_count(), self.problem.settings.learning.component_entropy);
+        let draws = choices.draws[row * components..][..components].iter().enumerate();
+        draws.filter(|&(j, _)| !self.policy.is_pinned(j)).map(|(_, draw)| -draw.component.log_density(draw.noise) - aim).sum()
     }
 
     /// Writes the transitions that start at `places`, each of at most `longest` steps.
@@ -272,6 +281,9 @@ impl Source<'_> {
             let mut kept = 0;
             for i in 0..open.len() {
                 let (row, cursor) = (open[i], cursors[i]);
+                if self.entropy_bonus > 0.0 {
+                    rewards[row] += carries[row] * (self.entropy_bonus * self.spare_entropy(choices, i)) as f32;
+                }
                 let threshold = random.random::<f64>() / self.problem.settings.learning.trace;
                 let can_go_on = length < longest && carries[row] > 0.0 && cursor.step < self.episode(cursor).length();
                 if can_go_on && threshold < 1.0 && threshold < self.ratio(cursor, choices, i) {

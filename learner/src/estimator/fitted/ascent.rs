@@ -29,7 +29,7 @@ pub(super) struct Ascent {
     optimizer: Soap,
     /// The optimiser of a clipped Gaussian's deviations.
     of_deviations: Adam,
-    temperature: f64,
+    pub temperature: f64,
     pub average: Mlp,
     steps: u64,
     #[serde(skip)]

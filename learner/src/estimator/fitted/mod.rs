@@ -106,7 +106,11 @@ impl Fitted {
         let Task { problem, replay, shadow_reward, .. } = task;
         let discount = critic_discount(problem, replay.step_count() as f64 / replay.episodes().len() as f64);
         let support = self.returns.update(problem, replay, shadow_reward, discount);
-        let view = View { task, discount, support };
+        let is_soft =
+            policy.spaces.actions.options() == 0 && policy.deviation_count() > problem.settings.learning.soft_components;
+        // The temperature of a policy that is held near an anchor is no price of entropy.
+        let entropy_bonus = if is_soft && task.improves && task.anchor.is_none() { self.ascent.temperature } else { 0.0 };
+        let view = View { task, discount, support, entropy_bonus };
         // A new critic has half of the round to itself, since its first gradients are noise.
         let lead = if !task.improves {
             task.updates
@@ -156,13 +160,14 @@ struct View<'a> {
     task: Task<'a>,
     discount: f64,
     support: Support,
+    entropy_bonus: f64,
 }
 
 impl View<'_> {
     fn source<'b>(&'b self, policy: &'b Network, layers: &'b Mlp, convolutions: &'b Convolutions) -> Source<'b> {
         let Task { problem, replay, shadow_reward, progress, .. } = self.task;
-        let Self { discount, support, .. } = *self;
-        Source { problem, replay, shadow_reward, progress, discount, support, policy, layers, convolutions }
+        let Self { discount, support, entropy_bonus, .. } = *self;
+        Source { problem, replay, shadow_reward, progress, discount, support, entropy_bonus, policy, layers, convolutions }
     }
 }
 

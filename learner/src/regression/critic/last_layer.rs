@@ -17,7 +17,7 @@ pub(super) struct LastLayer<'a> {
 impl LastLayer<'_> {
     fn run(&self, pairs: &Pairs) -> (&Mlp, Workspace) {
         let (layers, mut workspace) = (&self.critic.members[0].online, Workspace::default());
-        self.critic.predict([layers].into_iter(), pairs, &mut workspace);
+        self.critic.run([layers].into_iter(), pairs, &mut workspace);
         (layers, workspace)
     }
 }
@@ -30,8 +30,8 @@ impl LinearClass for LastLayer<'_> {
     fn features(&self, pairs: &Pairs, rows: std::slice::ChunksExactMut<f32>) {
         let (layers, workspace) = self.run(pairs);
         for ((row, features), action) in rows.zip(layers.features(&workspace.tapes[0])).zip(pairs.action_rows()) {
-            for (head, weight) in self.critic.heads_of(action) {
-                let slot = &mut row[head.saturating_sub(1) * (self.used + 1)..][..=self.used];
+            let weights = if self.critic.options() > 0 { action } else { &[1.0] };
+            for (slot, &weight) in row.chunks_exact_mut(self.used + 1).zip(weights).filter(|(_, weight)| **weight > 0.0) {
                 slot.iter_mut().zip(features).for_each(|(to, feature)| *to = weight * feature);
                 slot[self.used] = weight;
             }
@@ -42,7 +42,7 @@ impl LinearClass for LastLayer<'_> {
         let (layers, mut workspace) = self.run(pairs);
         let tape = &mut workspace.tapes[0];
         let under = |weights: &Vec<f32>| {
-            if self.critic.heads > 1 {
+            if self.critic.options() > 0 {
                 let value = |features: &[f32], slot: &[f32]| {
                     slot[self.used] + features.iter().zip(&slot[..self.used]).map(|(a, b)| a * b).sum::<f32>()
                 };

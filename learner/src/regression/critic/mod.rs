@@ -6,6 +6,7 @@
 
 mod counterfactuals;
 mod last_layer;
+mod tilts;
 
 use super::encoder::{Encoder, Kind};
 use super::features::Features;
@@ -28,6 +29,7 @@ use rand::Rng;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
+use tilts::Tilts;
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Member {
@@ -54,8 +56,10 @@ pub(crate) struct Critic {
     encoder: Encoder,
     members: Vec<Member>,
     atoms: Atoms,
-    /// The number of distributions for one state. Discrete actions have one each, after the logits that they share.
+    /// The number of distributions for one state. A few discrete actions have one each, after the logits that they share.
     heads: usize,
+    #[serde(default)]
+    tilts: Tilts,
     dueling: f32,
     policy_pessimism: f32,
     #[serde(default)]
@@ -80,9 +84,10 @@ impl Critic {
     pub(crate) fn new(problem: &Problem, policy: &Network) -> Result<Self> {
         let (settings, learning) = (&problem.settings, &problem.settings.learning);
         let inputs = critic_inputs(problem, policy);
-        let (components, heads, choices): (_, _, Vec<_>) = match &policy.spaces.actions {
-            Actions::Discrete(labels) => (0, 1 + labels.len(), Vec::new()),
-            actions => (actions.count(), 1, actions.choices().collect()),
+        let (components, heads, tilted, choices): (_, _, _, Vec<_>) = match &policy.spaces.actions {
+            Actions::Discrete(labels) if labels.len() > learning.most_heads => (0, 1, labels.len(), Vec::new()),
+            Actions::Discrete(labels) => (0, 1 + labels.len(), 0, Vec::new()),
+            actions => (actions.count(), 1, 0, actions.choices().collect()),
         };
         let trained = if settings.class == Class::Learned { policy.image_features() } else { 0 };
         let image_features = components + policy.inputs() - trained..components + policy.inputs();
@@ -110,7 +115,8 @@ impl Critic {
         };
         let encoder = Encoder { components, kind };
         let atoms = learning.atoms.next_multiple_of(WIDE_LANES);
-        let shapes = Shape::all(&[&[encoder.width()], &hidden[..], &[heads * atoms]].concat(), Activation::NormalisedRelu);
+        let shapes =
+            Shape::all(&[&[encoder.width()], &hidden[..], &[heads * atoms + tilted]].concat(), Activation::NormalisedRelu);
         if shapes.iter().map(|shape| shape.size()).sum::<usize>() > MOST_PARAMETERS {
             refuse!("the critic would have more than {MOST_PARAMETERS} parameters; give it fewer features or units");
         }
@@ -131,26 +137,44 @@ impl Critic {
             encoder,
             atoms: Atoms::new(atoms),
             heads,
+            tilts: Tilts::new(tilted, atoms, learning.tilt_gain as f32),
             dueling: learning.dueling as f32,
-            policy_pessimism: if trained > 0 && heads > 1 { learning.image_pessimism } else { learning.policy_pessimism } as f32,
+            policy_pessimism: if trained > 0 && components == 0 { learning.image_pessimism } else { learning.policy_pessimism }
+                as f32,
             counterfactuals: Counterfactuals::new(choices, learning.counterfactuals),
             image_features,
             shards: Vec::new(),
         })
     }
 
-    /// Runs one network of each member on `pairs`. Their outputs become probabilities.
-    fn predict<'a>(&self, networks: impl ExactSizeIterator<Item = &'a Mlp>, pairs: &Pairs, workspace: &mut Workspace) {
-        let atoms = self.atoms.places().len();
+    /// The options of a lone choice, which are outputs. Zero if the action is an input.
+    fn options(&self) -> usize {
+        self.heads - 1 + self.tilts.options
+    }
+
+    /// Runs one network of each member on `pairs`.
+    fn run<'a>(&self, networks: impl ExactSizeIterator<Item = &'a Mlp>, pairs: &Pairs, workspace: &mut Workspace) {
         workspace.tapes.resize_with(networks.len(), Default::default);
         workspace.means.resize_with(networks.len(), Vec::new);
-        for ((network, tape), means) in networks.zip(&mut workspace.tapes).zip(&mut workspace.means) {
+        for (network, tape) in networks.zip(&mut workspace.tapes) {
             self.encoder.write(pairs, network, tape, &mut workspace.features);
             network.forward(tape);
+        }
+    }
+
+    /// The same, after which their outputs start with the probabilities of each row's heads.
+    fn predict<'a>(&self, networks: impl ExactSizeIterator<Item = &'a Mlp>, pairs: &Pairs, workspace: &mut Workspace) {
+        let atoms = self.atoms.places().len();
+        self.run(networks, pairs, workspace);
+        for (tape, means) in workspace.tapes.iter_mut().zip(&mut workspace.means) {
+            if self.tilts.options > 0 {
+                self.atoms.softmax(self.tilts.of_taken(tape.outputs_mut(), pairs.action_rows()), means);
+                continue;
+            }
             simd::vectorised(
                 #[inline(always)]
                 || {
-                    for row in tape.outputs_mut().chunks_exact_mut(network.width()) {
+                    for row in tape.outputs_mut().chunks_exact_mut(self.heads * atoms) {
                         let (shared, own) = row.split_at_mut(atoms);
                         own.chunks_exact_mut(atoms).for_each(|logits| simd::add_scaled(logits, self.dueling, shared));
                     }
@@ -174,7 +198,8 @@ impl Critic {
         let atoms = self.atoms.places().len();
         let learning = &source.problem.settings.learning;
         let pessimism =
-            if !self.image_features.is_empty() && self.heads > 1 { learning.image_pessimism } else { learning.pessimism } as f32;
+            if !self.image_features.is_empty() && self.options() > 0 { learning.image_pessimism } else { learning.pessimism }
+                as f32;
         let low = (source.support.low / source.support.width) as f32;
         let mut mixture = vec![0.0; atoms];
         targets.clear();
@@ -213,10 +238,13 @@ impl Critic {
                 || {
                     for (row, (action, target)) in transitions.now.action_rows().zip(targets.chunks_exact(atoms)).enumerate() {
                         let (head, _) = self.heads_of(action).next().expect("an action was taken");
-                        let (before, own) = slopes[row * self.heads * atoms..].split_at_mut(head * atoms);
+                        let (before, own) = slopes[row * member.online.width()..].split_at_mut(head * atoms);
                         let found = &probabilities[(row * self.heads + head) * atoms..][..atoms];
                         own.iter_mut().zip(target).zip(found).for_each(|((slope, target), found)| *slope = target - found);
                         simd::add_scaled(before, self.dueling, &own[..atoms]);
+                        if self.tilts.options > 0 {
+                            self.tilts.pull_back(action, own);
+                        }
                     }
                 },
             );
@@ -238,6 +266,20 @@ impl Critic {
     /// Q of distribution number `index` of the last prediction, as the policy's step weighs the members.
     fn value(&self, means: &[Vec<f32>], index: usize) -> f32 {
         (0..means.len()).map(|member| member_weight(means, member, index, self.policy_pessimism) * means[member][index]).sum()
+    }
+
+    /// Appends Q of every tilted option at each of `pairs`.
+    fn tilted_values(&self, pairs: &Pairs, workspace: &mut Workspace, values: &mut Vec<f32>) {
+        self.run(self.members.iter().map(|member| &member.online), pairs, workspace);
+        let (options, width) = (self.tilts.options, self.members[0].online.width());
+        let mut logits = vec![0.0; options * self.atoms.places().len()];
+        for row in 0..pairs.rows {
+            for (tape, means) in workspace.tapes.iter().zip(&mut workspace.means) {
+                self.tilts.of_all(&tape.outputs()[row * width..][..width], &mut logits);
+                self.atoms.softmax(&mut logits, means);
+            }
+            values.extend((0..options).map(|option| self.value(&workspace.means, option)));
+        }
     }
 
     fn pace(&self, source: &Source) -> Pace {
@@ -281,10 +323,13 @@ impl Regression for Critic {
     }
 
     fn action_values(&self, pairs: &Pairs, workspace: &mut Workspace, values: &mut Vec<f32>) {
+        values.clear();
+        if self.tilts.options > 0 {
+            return self.tilted_values(pairs, workspace, values);
+        }
         self.predict(self.members.iter().map(|member| &member.online), pairs, workspace);
         let Workspace { tapes, means, features } = workspace;
         let weight = |member: usize, index: usize| member_weight(means, member, index, self.policy_pessimism);
-        values.clear();
         if self.heads > 1 {
             let indices = (0..pairs.rows).flat_map(|row| row * self.heads + 1..(row + 1) * self.heads);
             return values.extend(indices.map(|index| self.value(means, index)));
@@ -316,7 +361,7 @@ impl Regression for Critic {
     fn occupancy_weights(&self, source: &Source, places: &[Place], chosen: &Pairs, random: &mut Random) -> Solution {
         let layers = &self.members[0].online;
         let available = layers.layers()[layers.layers().len() - 1].shape().inputs;
-        let slots = (self.heads - 1).max(1);
+        let slots = self.options().max(1);
         let learning = &source.problem.settings.learning;
         let most = if let Kind::Fixed(_) = self.encoder.kind { learning.solve_fixed_features } else { learning.solve_features };
         let used = (most / slots).saturating_sub(1).min(available);
