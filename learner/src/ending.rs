@@ -170,7 +170,8 @@ impl Ending {
         let is_close = findings.diagnostics.suboptimality_bound.zip(budget.tolerance).is_some_and(|(gap, most)| gap < most);
         let is_free = at.clock.steps >= self.quiet_until && findings.breach.is_none() && self.test(at).is_ripe;
         let settled = findings.settled.filter(|&stop| !budget.is_set() && (stop == Stop::Stalled || is_free));
-        let target = budget.target_return.filter(|_| is_free).map(|_| Stop::Target);
+        let is_in_reach = |target: f64| findings.likely_return.is_none_or(|likely| likely >= target);
+        let target = budget.target_return.filter(|&target| is_free && is_in_reach(target)).map(|_| Stop::Target);
         let spent = self.for_training(budget).reached(at.clock);
         (is_close && (is_free || spent.is_some())).then_some(Stop::Tolerance).or(spent).or(settled).or(target)
     }

@@ -31,5 +31,5 @@ pub mod stored;
 pub mod tabular;
 pub mod training;
 mod trial;
-mod uncertainty;
+pub mod uncertainty;
 pub mod utility;

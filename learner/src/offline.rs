@@ -10,6 +10,7 @@ use crate::network::ladder::Climbed;
 use crate::problem::Problem;
 use crate::progress::Diagnostics;
 use crate::trial::Trial;
+use crate::uncertainty::NORMAL_95;
 use crate::utility::{Limit, Utility};
 use crate::{markov, network, tabular};
 use fitgrad_common::episodes::Episodes;
@@ -124,8 +125,8 @@ pub fn improve(
     let interval = |(estimate, std_error): (f64, f64)| Interval {
         estimate,
         std_error,
-        lower: estimate - 1.96 * std_error,
-        upper: estimate + 1.96 * std_error,
+        lower: estimate - NORMAL_95 * std_error,
+        upper: estimate + NORMAL_95 * std_error,
     };
     let (utility, gain) = (interval(utility), interval(if moved { gain } else { (0.0, 0.0) }));
     Ok(Improvement { policy, diagnostics, moved, behaviour: behaviour_value, utility, gain, occupancy, breach })

@@ -1,10 +1,21 @@
-//! The gauges of a gradient. Every estimator and function class reports these same quantities.
+//! The widths of intervals, and the gauges of a gradient. Every estimator and function class uses these same ones.
 
 use crate::learning::Learning;
 use crate::problem::Problem;
 use crate::progress::Diagnostics;
 use fitgrad_common::episodes::Episodes;
 use fitgrad_numerics::vector::{dot, mean_and_error};
+use statrs::distribution::{ContinuousCDF, StudentsT};
+
+/// The standard errors on each side of a normal interval of 95%.
+pub const NORMAL_95: f64 = 1.96;
+/// The rule of three: with 95% confidence, what n trials have not shown has a chance under this over n.
+pub(crate) const UNSEEN: f64 = 3.0;
+
+/// The quantile of Student's t for a mean of `count` episodes, which is infinite for fewer than two.
+pub(crate) fn student(count: f64, chance: f64) -> f64 {
+    StudentsT::new(0.0, 1.0, (count - 1.0).min(1e4)).map_or(f64::INFINITY, |t| t.inverse_cdf(chance))
+}
 
 /// What is known of the gradient that moves θ.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -75,6 +86,16 @@ pub(crate) fn variance_of_mean(parts: &[Vec<f64>]) -> Option<f64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn students_quantiles_are_those_of_the_printed_tables() {
+        for (count, chance, expected) in
+            [(2.0, 0.975, 12.706), (11.0, 0.95, 1.812), (31.0, 0.975, 2.042), (1e9, 0.975, NORMAL_95)]
+        {
+            assert!((student(count, chance) - expected).abs() < 1e-3, "{count}");
+        }
+        assert_eq!(student(1.0, 0.95), f64::INFINITY);
+    }
 
     #[test]
     fn weight_on_a_quarter_of_the_steps_is_a_shift_of_three() {

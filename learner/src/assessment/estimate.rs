@@ -11,26 +11,19 @@ use crate::markov::counts::Counts;
 use crate::markov::evidence::Evidence;
 use crate::markov::evidence::swings;
 use crate::problem::Problem;
+use crate::uncertainty::{NORMAL_95, UNSEEN, student};
 use crate::utility::{Limit, Linear, Tangent, Utility};
 use fitgrad_common::policy::{Policy, Tabular};
 use fitgrad_common::random::{Purpose, stream};
 use fitgrad_common::signals::Ranges;
 use fitgrad_numerics::vector::{dot, mean_and_error, scaled, shifted};
 use serde::{Deserialize, Serialize};
-use statrs::distribution::{ContinuousCDF, StudentsT};
 
-/// The rule of three: with 95% confidence, what n trials have not shown has a chance under this over n.
-pub(super) const UNSEEN: f64 = 3.0;
 /// A table's own model serves if under [`THIN_SHARE`] of its occupancy is on pairs with fewer steps than this.
 const FEW_STEPS: f64 = 8.0;
 const THIN_SHARE: f64 = 0.1;
 /// The perturbations of that model behind the bias of a utility that is not linear.
 const BIAS_DRAWS: usize = 8;
-
-/// The quantile of Student's t for a mean of `count` episodes, which is infinite for fewer than two.
-pub(super) fn student(count: f64, chance: f64) -> f64 {
-    StudentsT::new(0.0, 1.0, (count - 1.0).min(1e4)).map_or(f64::INFINITY, |t| t.inverse_cdf(chance))
-}
 
 /// The values that a limited signal can take. One that has never varied, and has no declared range, may still rise by 1.
 pub(super) fn limited_ranges(problem: &Problem, limit: &Limit, ranges: &[Ranges]) -> Ranges {
@@ -149,7 +142,7 @@ impl<'a> Reading<'a> {
             of_samples += weight * reach;
         }
         let (lower, upper) = (found.value - below - less - of_samples, found.value + above + more + of_samples);
-        let (goal, std_error) = (&self.problem.goal, (upper - lower) / (2.0 * 1.96));
+        let (goal, std_error) = (&self.problem.goal, (upper - lower) / (2.0 * NORMAL_95));
         let (least, most) = if goal.is_linear() { pay.of_total(self.problem.objective.total(), 1.0) } else { goal.range() };
         let estimate = if goal.is_linear() { found.value } else { found.value.clamp(least, most) };
         Interval {

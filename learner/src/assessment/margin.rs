@@ -1,7 +1,8 @@
 //! How far inside a limit a learner must aim, so that the assessment will show the limit to be kept.
 
-use super::estimate::{UNSEEN, limited_ranges};
+use super::estimate::limited_ranges;
 use crate::problem::Problem;
+use crate::uncertainty::UNSEEN;
 use crate::utility::Limit;
 use fitgrad_common::signals::Ranges;
 use serde::{Deserialize, Serialize};

@@ -18,6 +18,7 @@ pub use tally::{Mean, Tally, Totals};
 use crate::problem::{Budget, Problem};
 use crate::progress::{Clock, Stop};
 use crate::rounds::{Batch, Lengths};
+use crate::uncertainty::{UNSEEN, student};
 use fitgrad_common::policy::Policy;
 use serde::{Deserialize, Serialize};
 
@@ -152,11 +153,10 @@ impl Assessment {
         if self.tally.totals.unfinished > 0.0 && self.tally.cut() < problem.cut() {
             return Some(false);
         }
-        let of_steps = estimate::UNSEEN * (returns.mean() / self.tally.totals.length.mean() - least) / returns.count;
+        let of_steps = UNSEEN * (returns.mean() / self.tally.totals.length.mean() - least) / returns.count;
         let is_few = returns.count < TARGET_EPISODES;
-        let rare = if is_few { estimate::UNSEEN * returns.mean().abs().max(target.abs()) / returns.count } else { 0.0 };
-        if lead >= rare.hypot(estimate::student(returns.count, TARGET_CONFIDENCE) * error)
-            && of_steps <= lead + TARGET_DOUBT * target.abs()
+        let rare = if is_few { UNSEEN * returns.mean().abs().max(target.abs()) / returns.count } else { 0.0 };
+        if lead >= rare.hypot(student(returns.count, TARGET_CONFIDENCE) * error) && of_steps <= lead + TARGET_DOUBT * target.abs()
         {
             return Some(true);
         }

@@ -3,8 +3,8 @@
 //! Such a utility's value at the sample is low on average, by concavity. Its tangent from the other episodes, taken at each
 //! group of them, is high on average. The interval spans both, and Student's t beyond them.
 
-use super::estimate::student;
 use crate::objective::Objective;
+use crate::uncertainty::student;
 use crate::utility::sampled::{Sample, Sampled, Weighing, crossed};
 use fitgrad_common::episodes::Episodes;
 use fitgrad_numerics::vector::mean_and_error;

@@ -15,6 +15,7 @@ pub use advice::Advice;
 
 use crate::problem::Problem;
 use crate::regression::heads;
+use crate::uncertainty::student;
 use crate::utility::Utility;
 use design::{Design, Weights};
 use doubts::Doubts;
@@ -26,7 +27,7 @@ use fitgrad_common::{Result, refuse};
 use fitgrad_numerics::vector::{dot, norm};
 use ndarray::Array2;
 use serde::{Deserialize, Serialize};
-use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
+use statrs::distribution::{ContinuousCDF, Normal};
 use std::sync::Arc;
 
 /// The most parameters for which the whole covariance is given.
@@ -68,9 +69,7 @@ impl Asked<'_> {
 
     /// The same by Student's t, for errors that rest on the spread of so many episodes alone.
     pub(crate) fn deviations_among(self, episodes: usize) -> f64 {
-        let student = StudentsT::new(0.0, 1.0, episodes as f64 - 1.0).ok().filter(|_| episodes < 100);
-        student
-            .map_or(if episodes < 2 { f64::INFINITY } else { self.deviations() }, |t| t.inverse_cdf(0.5 + 0.5 * self.confidence))
+        if episodes < 100 { student(episodes as f64, 0.5 + 0.5 * self.confidence) } else { self.deviations() }
     }
 }
 

@@ -10,7 +10,7 @@ use crate::experience::numbered::as_vectors;
 use crate::experience::replay::{Replay, joined};
 use crate::problem::Problem;
 use crate::trial::Trial;
-use crate::uncertainty::Gauges;
+use crate::uncertainty::{Gauges, NORMAL_95};
 use crate::utility::Limit;
 use crate::utility::multipliers::{Aim, Gains, Multipliers};
 use fitgrad_common::Result;
@@ -128,7 +128,7 @@ pub(crate) fn trial(problem: &Problem, training: &Episodes, test: &Episodes, cau
     let before = evaluate(imitator)?;
     let after = evaluate(policy).unwrap_or_else(|_| before.clone());
     // Errors from few episodes are widened to Student's t.
-    let widening = Asked::default().deviations_among(test.lengths.len()) / 1.96;
+    let widening = Asked::default().deviations_among(test.lengths.len()) / NORMAL_95;
     Ok(Trial {
         error: widening * norm(&shifted(&after.0, -1.0, &before.0)),
         utility_error: widening * norm(&after.0),

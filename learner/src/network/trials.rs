@@ -9,6 +9,7 @@ use crate::experience::replay::{Replay, joined};
 use crate::findings::Findings;
 use crate::problem::{Estimator, Problem};
 use crate::progress::{Clock, Diagnostics};
+use crate::uncertainty::NORMAL_95;
 use crate::utility::Utility;
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::Network;
@@ -114,14 +115,18 @@ impl NetworkLearner {
         let shadow_reward = problem.goal.tangent(occupancy, self.multipliers.slack).shadow_reward;
         let (pay, [weight, time]) = (problem.cells.layout.pay_ranges(&shadow_reward, &test.ranges), self.selection.beyond);
         let ((low, high), (least, most)) = (pay.overall(), pay.of_total(time, weight));
-        let std_error = self.selection.error(episodes).hypot((high - low) / episodes) + (most - least) / (2.0 * 1.96);
+        let std_error = self.selection.error(episodes).hypot((high - low) / episodes) + (most - least) / (2.0 * NORMAL_95);
         let std_error = if clock.episodes > 1 && std_error.is_finite() { std_error } else { f64::NAN };
+        let layout = &problem.cells.layout;
+        let is_reward = problem.goal.is_cumulative() && shadow_reward == layout.only(layout.signal(0), 1.0);
+        let is_return = is_reward && self.schedule.has_trials && best.total.is_some();
         Findings {
             diagnostics: Diagnostics { utility: problem.goal.value(occupancy), std_error, ..self.gauges.into() },
             settled: None,
             breach: breach.map(|(limit, total)| limit.broken(total)),
             occupancy: occupancy.clone(),
             noises: self.noises(problem, test, test.steps),
+            likely_return: is_return.then(|| self.selection.merit(problem, best, problem.settings.learning.doubt)),
         }
     }
 }

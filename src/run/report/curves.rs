@@ -1,6 +1,7 @@
 //! The report's charts of a run's updates.
 
 use crate::plot::Chart;
+use fitgrad_learner::uncertainty::NORMAL_95;
 use serde_json::Value;
 
 pub(super) type Line = (String, Vec<(f64, f64)>);
@@ -42,7 +43,7 @@ pub(super) fn charts(records: &[Value]) -> String {
     let of = |name: &str, key: &str| line(records, name, &[key]);
     let band = |record: &Value| {
         let (utility, error) = (record["utility"].as_f64()?, record["std_error"].as_f64()?);
-        Some((record["steps"].as_f64()?, utility - 1.96 * error, utility + 1.96 * error))
+        Some((record["steps"].as_f64()?, utility - NORMAL_95 * error, utility + NORMAL_95 * error))
     };
     let times = of("", "seconds").1;
     let rates = times.windows(2).map(|pair| (pair[1].0, (pair[1].0 - pair[0].0) / (pair[1].1 - pair[0].1))).collect();
