@@ -172,9 +172,14 @@ fn coverage_and_imitation_work_on_vectors() {
 
 #[test]
 fn a_limit_holds_on_vectors() {
-    let found = score("CartPole-v1", "--limit reward=50 --steps 60000", 5);
-    // A discounted total of 50 is an episode of 69 steps, or somewhat more on average where lengths vary.
-    assert!((24.0..85.0).contains(&found), "{found}");
+    let worth = |seed| {
+        let scratch = Scratch::new();
+        scratch.run(&format!("train --env CartPole-v1 --limit reward=50 --steps 60000 --seed {seed} --out run"));
+        at(&scratch.run("evaluate --env CartPole-v1 --policy run --episodes 2000"), "/utility/estimate")
+    };
+    let found: Vec<f64> = (0..5).map(worth).collect();
+    assert!(found.iter().all(|&total| total <= 50.0), "{found:?}");
+    assert!(median(found.clone()) > 30.0, "{found:?}, where acting at random gives 19.5");
 }
 
 /// The value of u = ks + σε where s' = 0.8s + 0.5u + 0.3ε', the reward is -s² - u²/2, s₀ is standard normal and γ = 0.8.
