@@ -22,8 +22,8 @@ pub(crate) fn solve_cost(table: &Table, entries: usize, objective: Objective) ->
 pub(crate) enum Resolvent {
     /// The factors for the `core` states, which are both entered and left. The others follow by substitution.
     Dense { matrix: Sparse, core: Vec<usize>, sources: Vec<usize>, factors: Lu },
-    /// Each row over its `diagonal`, with the states renumbered: `order` has the state at each place.
-    Sparse { order: Vec<u32>, diagonal: Vec<f64>, matrix: Triangles },
+    /// The matrix over states that are renumbered: `order` has the state at each place.
+    Sparse { order: Vec<u32>, matrix: Triangles },
 }
 
 /// I - P as its diagonal, and the rest of P in compressed rows.
@@ -45,11 +45,12 @@ impl Resolvent {
             let (order, mut place) = (given.successors_first(), vec![0; states]);
             order.iter().zip(0..).for_each(|(&state, i)| place[state as usize] = i);
             let row = |(&state, from): (&u32, u32)| {
-                let (place, scale) = (&place, given.diagonal[state as usize].recip());
-                given.row(state as usize).iter().map(move |&(to, p)| (from, place[to as usize], scale * p))
+                let place = &place;
+                given.row(state as usize).iter().map(move |&(to, p)| (from, place[to as usize], p))
             };
-            let matrix = Triangles::new(order.iter().zip(0..).flat_map(row));
-            return Self::Sparse { order, diagonal: given.diagonal, matrix };
+            let diagonal = order.iter().map(|&state| given.diagonal[state as usize]);
+            let matrix = Triangles::new(diagonal, order.iter().zip(0..).flat_map(row));
+            return Self::Sparse { order, matrix };
         }
         let mut places = vec![None; states];
         core.iter().enumerate().for_each(|(place, &state)| places[state] = Some(place));
@@ -69,14 +70,10 @@ impl Resolvent {
         match self {
             Self::Dense { matrix, core, sources, factors } if forward => matrix.visits(b, core, sources, factors),
             Self::Dense { matrix, core, sources, factors } => matrix.values(b, core, sources, factors),
-            Self::Sparse { order, diagonal, matrix } => {
-                // The diagonal divides the right side of values, and the solution of visits.
-                let divided = |x: f64, state: u32, is_due: bool| if is_due { x / diagonal[state as usize] } else { x };
-                let placed: Vec<f64> = order.iter().map(|&state| divided(b[state as usize], state, !forward)).collect();
+            Self::Sparse { order, matrix } => {
+                let placed: Vec<f64> = order.iter().map(|&state| b[state as usize]).collect();
                 let mut solution = vec![0.0; b.len()];
-                for (&state, x) in order.iter().zip(matrix.solve(&placed, forward)) {
-                    solution[state as usize] = divided(x, state, forward);
-                }
+                order.iter().zip(matrix.solve(&placed, forward)).for_each(|(&state, x)| solution[state as usize] = x);
                 solution
             }
         }
@@ -180,6 +177,14 @@ mod tests {
                 assert!(largest(&shifted(&resolvent.solve(&b, forward), -1.0, &Lu::new(&matrix).solve(&b, forward))) < 1e-12);
             }
         }
+    }
+
+    #[test]
+    fn a_trap_of_huge_value_does_not_blur_the_other_states() {
+        const STATES: usize = MOST_DENSE_STATES + 50;
+        let tangle = (0..STATES).flat_map(|s| [(s, (s * s + 7) % STATES, 0.9), (s, (31 * s + 1) % STATES, 0.09)]);
+        let found = Resolvent::new(STATES + 1, tangle.chain([(STATES, STATES, 1.0 - 1e-11)]));
+        assert!(found.solve(&[-1.0; STATES + 1], false)[..STATES].iter().all(|value| (value + 100.0).abs() < 1e-6));
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Iterative solves with I - P on many states: BiCGSTAB, preconditioned by a Gauss-Seidel sweep.
 //!
-//! With P = L + U, below and above the diagonal, I - P = (I - U (I - L)⁻¹) (I - L). So a product with the preconditioned
+//! With I - P = D - L - U, on, below and above the diagonal, it is (I - U (D - L)⁻¹) (D - L). So a product with the preconditioned
 //! matrix reads each entry once (Eisenstat, 1981). The entries are in flat lists, since a loop over a short row mispredicts its end.
 
 use fitgrad_numerics::iterative::stabilised_biconjugate;
@@ -10,17 +10,20 @@ use fitgrad_numerics::vector::{add_scaled, norm, shifted};
 const TOLERANCE: f64 = 1e-11;
 const MOST_SWEEPS: usize = 20_000;
 
-/// The entries of P, as `(from, to, probability)` in the order of `from`. Its diagonal is zero.
-#[derive(Default)]
+/// D⁻¹, and the entries of D⁻¹L and of U as `(from, to, probability)`, in the order of `from`.
 pub(crate) struct Triangles {
+    scales: Vec<f64>,
     lower: Vec<(u32, u32, f64)>,
     upper: Vec<(u32, u32, f64)>,
 }
 
 impl Triangles {
-    pub(super) fn new(entries: impl Iterator<Item = (u32, u32, f64)>) -> Self {
-        let (lower, upper) = entries.partition(|&(from, to, _)| to < from);
-        Self { lower, upper }
+    /// From D, and the `entries` of L and U in the order of `from`.
+    pub(super) fn new(diagonal: impl Iterator<Item = f64>, entries: impl Iterator<Item = (u32, u32, f64)>) -> Self {
+        let scales: Vec<f64> = diagonal.map(f64::recip).collect();
+        let (mut lower, upper): (Vec<_>, _) = entries.partition(|&(from, to, _)| to < from);
+        lower.iter_mut().for_each(|(from, _, p)| *p *= scales[*from as usize]);
+        Self { scales, lower, upper }
     }
 
     /// `(I - P)⁻¹ b`, or with Pᵀ if `forward`. It is NaN if no method converges.
@@ -29,18 +32,20 @@ impl Triangles {
         self.sweep(&if error <= TOLERANCE { found } else { self.relax(b, found, forward) }, forward)
     }
 
-    /// `(I - L)⁻¹ y`. It carries values, or visits if `forward`, along a whole path at once.
+    /// `(D - L)⁻¹ y`. It carries values, or visits if `forward`, along a whole path at once.
     fn sweep(&self, y: &[f64], forward: bool) -> Vec<f64> {
         let mut x = y.to_vec();
         if forward {
             self.lower.iter().rev().for_each(|&(from, to, p)| x[to as usize] += p * x[from as usize]);
-        } else {
+        }
+        x.iter_mut().zip(&self.scales).for_each(|(x, scale)| *x *= scale);
+        if !forward {
             self.lower.iter().for_each(|&(from, to, p)| x[from as usize] += p * x[to as usize]);
         }
         x
     }
 
-    /// `(I - U (I - L)⁻¹) y`.
+    /// `(I - U (D - L)⁻¹) y`.
     fn apply(&self, y: &[f64], forward: bool) -> Vec<f64> {
         let (x, mut image) = (self.sweep(y, forward), y.to_vec());
         if forward {
@@ -72,7 +77,7 @@ mod tests {
 
     #[test]
     fn relaxation_finishes_what_a_krylov_solver_left() {
-        let matrix = Triangles::new((0..40).map(|s| (s, (7 * s + 1) % 40, 0.99)));
+        let matrix = Triangles::new([1.0; 40].into_iter(), (0..40).map(|s| (s, (7 * s + 1) % 40, 0.99)));
         for forward in [false, true] {
             let found = matrix.sweep(&matrix.relax(&[1.0; 40], vec![0.0; 40], forward), forward);
             assert!(found.iter().all(|x| (x - 100.0).abs() < 1e-5), "{found:?}");
