@@ -216,7 +216,7 @@ settings! {
     temperature_rate: f64 = 0.003, 0 to 1, Fitted;
     /// The same for discrete ones.
     discrete_temperature_rate: f64 = 0.01, 0 to 1, Fitted;
-    /// With more real components than this, and no choice, targets pay that bonus for later steps too, as in SAC. With fewer it rewards lingering.
+    /// With more real components than this, and no choice, targets pay that bonus for later steps too, as in SAC. With no more, it would reward lingering.
     soft_components: usize = 2, 0 to 1e6, Fitted;
     /// The entropy that the temperature holds for each continuous component, where its bounds are ±1.
     component_entropy: f64 = -0.5, -10 to 10, Fitted;

@@ -65,7 +65,9 @@ impl Lengths {
         let budget = problem.settings.budget;
         let cut = problem.cut().min(request.cut.unwrap_or(u32::MAX));
         let length = self.expected(cut);
-        let worst = self.worst(cut, clock);
+        // A limit's price can swing a network back to its longest episodes at any round.
+        let can_swing = !problem.is_tabular() && !problem.goal.limits.is_empty();
+        let worst = self.worst(cut, clock).max(if can_swing { self.longest.min(cut).into() } else { 0.0 });
         let steps = wanted_steps(problem, request);
         let count = (steps / length).ceil().min(8.0 * steps / worst).max(request.episodes as f64).min(f64::from(1 << 22));
         // One episode that does not end is enough to refuse a run for.

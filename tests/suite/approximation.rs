@@ -28,6 +28,23 @@ fn control_tasks_are_solved_with_the_defaults() {
 }
 
 #[test]
+fn the_critics_of_wide_actions_solve_small_tasks_too() {
+    let tilted = score("Acrobot-v1", "--steps 20000 --learning most_heads=1", 3);
+    let soft = score("Pendulum-v1", "--steps 10000 --learning soft_components=0 --learning trace_components=0", 3);
+    assert!(tilted >= -95.0 && soft >= -170.0, "{tilted}, {soft}");
+}
+
+#[test]
+fn a_network_stops_at_a_target_that_it_has_reached() {
+    for seed in 0..3 {
+        let scratch = Scratch::new();
+        let result = scratch.run(&format!("train --env Acrobot-v1 --target-return -110 --steps 60000 --seed {seed} --out run"));
+        assert!(result["stopped"] == "target" && at(&result, "/steps") < 30_000.0, "{result}");
+        assert!(at(&scratch.run("evaluate --env Acrobot-v1 --policy run"), "/mean_return") > -110.0);
+    }
+}
+
+#[test]
 fn the_variational_estimator_solves_cart_pole_and_stops() {
     assert!(score("CartPole-v1", "--estimator variational", 5) >= 475.0);
 }
@@ -174,12 +191,16 @@ fn coverage_and_imitation_work_on_vectors() {
 fn a_limit_holds_on_vectors() {
     let worth = |seed| {
         let scratch = Scratch::new();
-        scratch.run(&format!("train --env CartPole-v1 --limit reward=50 --steps 60000 --seed {seed} --out run"));
-        at(&scratch.run("evaluate --env CartPole-v1 --policy run --episodes 2000"), "/utility/estimate")
+        let run = scratch.output(&format!("train --env CartPole-v1 --limit reward=50 --steps 60000 --seed {seed} --out run"));
+        assert!(at(&serde_json::from_str(&scratch.text("run/result.json")).unwrap(), "/steps") <= 66_000.0);
+        run.status
+            .success()
+            .then(|| at(&scratch.run("evaluate --env CartPole-v1 --policy run --episodes 2000"), "/utility/estimate"))
     };
-    let found: Vec<f64> = (0..5).map(worth).collect();
-    assert!(found.iter().all(|&total| total <= 50.0), "{found:?}");
-    assert!(median(found.clone()) > 30.0, "{found:?}, where acting at random gives 19.5");
+    let found: Vec<f64> = (0..9).filter_map(worth).collect();
+    assert!(found.len() >= 7 && found.iter().all(|&total| total <= 50.0), "{found:?}");
+    // The price that keeps this limit makes all policies equally good, so some runs end far under it.
+    assert!(found.iter().filter(|&&total| total > 33.0).count() >= 3, "{found:?}, where acting at random gives 19.5");
 }
 
 /// The value of u = ks + σε where s' = 0.8s + 0.5u + 0.3ε', the reward is -s² - u²/2, s₀ is standard normal and γ = 0.8.

@@ -95,9 +95,6 @@ impl NetworkLearner {
             learning.weight_decay = learning.weight_decay.max(learning.image_decay);
             learning.trace = learning.trace.min(learning.image_trace);
         }
-        if self.policy.deviation_count() > learning.trace_components {
-            learning.trace = 0.0;
-        }
         if let Some(cloned) = &self.schedule.cloned {
             learning.entropy_share = learning.entropy_share.max(cloned.entropy_share);
         }

@@ -300,13 +300,14 @@ impl Regression for Critic {
     fn fit(&mut self, source: &Source, random: &mut Random) {
         let learning = &source.problem.settings.learning;
         let (seed, sizes) = (random.next_u64(), learning.shard_sizes(source.policy));
+        let longest = if source.policy.deviation_count() > learning.trace_components { 1 } else { learning.longest_trace };
         let mut shards = std::mem::take(&mut self.shards);
         shards.resize_with(sizes.len(), Shard::default);
         shards.par_iter_mut().zip(sizes).enumerate().for_each(|(number, (shard, rows))| {
             let mut random = stream(seed, Purpose::Update, number as u64);
             let places: Vec<Place> = (0..rows).map(|_| source.random_place(&mut random)).collect();
             shard.transitions.now.film.is_kept = true;
-            source.transitions(&places, learning.longest_trace, &mut shard.transitions, &mut random);
+            source.transitions(&places, longest, &mut shard.transitions, &mut random);
             self.find_targets(shard, source);
             self.find_gradients(shard, source);
         });
