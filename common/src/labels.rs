@@ -16,13 +16,22 @@ pub fn number_label(value: f64) -> String {
     if is_single { (value as f32).to_string() } else { (value + 0.0).to_string() }
 }
 
+/// The currency's sign and the signed digits of an amount such as `-$5`, `5,20 €` or an accountant's `($5.00)`.
+pub fn money(text: &str) -> Option<(char, String)> {
+    let sign = text.chars().find(|letter| "$€£¥₹₩".contains(*letter))?;
+    let owed = text.strip_prefix('(').and_then(|inner| inner.strip_suffix(')'));
+    let (before, after) = owed.unwrap_or(text).split_once(sign)?;
+    let is_at_an_end = matches!(before, "" | "-" | "+" | "−") || after.is_empty();
+    is_at_an_end.then(|| (sign, [if owed.is_some() { "-" } else { "" }, before.trim(), after.trim()].concat()))
+}
+
 /// The number that a label stands for, which is NaN if it says that one is missing.
 pub fn number_of(label: &str) -> Option<f64> {
     match label {
         "true" => Some(1.0),
         "false" => Some(0.0),
         _ if BLANKS.iter().any(|blank| label.eq_ignore_ascii_case(blank)) => Some(f64::NAN),
-        _ => label.parse().ok().filter(|&number| is_usable(number)),
+        _ => label.parse().ok().or_else(|| money(label)?.1.parse().ok()).filter(|&number| is_usable(number)),
     }
 }
 

@@ -216,6 +216,7 @@ impl Run {
         parts.extend(found.suboptimality_bound.map(|bound| format!("suboptimality ≤ {}", brief(bound))));
         parts.push(fleet.waiting.to_string());
         parts.push(format!("gradient variance {}", brief(found.gradient_variance)));
+        parts.retain(|part| !part.ends_with(" NaN"));
         parts.join("  ")
     }
 

@@ -16,6 +16,7 @@ impl Train {
         }
         let shape = self.shape(&mut context)?;
         match (&self.env.env, &self.log.data) {
+            (None, None) if self.resume => refuse!("--out holds no run to resume; name its folder, or give --env to start one"),
             (None, None) => refuse!("give --env to train in an environment, or --data to train from a log"),
             (None, Some(_)) => offline::run(self, shape, context),
             (Some(_), _) => {

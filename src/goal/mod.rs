@@ -33,6 +33,7 @@ fn finite(text: &str) -> Option<f64> {
 /// Reads `SIGNAL=NUMBER`.
 fn signal_and_number<'a>(flag: &str, text: &'a str) -> Result<(&'a str, f64)> {
     let parsed = text.rsplit_once('=').and_then(|(name, number)| Some((name.trim(), finite(number)?)));
+    let parsed = parsed.filter(|(name, _)| !name.ends_with(['<', '>']));
     parsed.ok_or_else(|| Error::Input(format!("--{flag} {text}: write SIGNAL=NUMBER, as in cost=0.05")))
 }
 

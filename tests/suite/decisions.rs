@@ -100,7 +100,7 @@ fn exact(gain: f64, deviation: f64) -> f64 {
 
 fn regulator(seed: u64) -> (Problem, Episodes) {
     let (mut random, mut steps, mut observations) = (stream(seed, Purpose::Episode, 0), VectorSteps::default(), Vec::new());
-    for _ in 0..200 {
+    for _ in 0..300 {
         let mut x = normal(&mut random);
         for _ in 0..12 {
             let u = -0.2 * x + normal(&mut random);
@@ -121,7 +121,7 @@ fn regulator(seed: u64) -> (Problem, Episodes) {
     let goal = Goal::of(Linear { place: cells.layout.signal(0), weight: 1.0 });
     (
         Problem { spec, objective, cells, goal, settings: Settings::default() },
-        Episodes { lengths: vec![12; 200], steps: Steps::Vector(steps) },
+        Episodes { lengths: vec![12; 300], steps: Steps::Vector(steps) },
     )
 }
 
@@ -242,4 +242,32 @@ fn a_barrier_and_a_limit_on_measurements_are_judged_on_learned_features() {
     // Left alone, a tenth would get the offer. Under this limit at least 30% must, and that earns at most 0.
     let trained = scratch.run(&format!("train {OFFERS} --limit calm=0.7 --out run"));
     assert!(at(&trained, "/improvement/lower") > 0.05 && at(&trained, "/utility/lower") < 0.0, "{trained}");
+}
+
+#[test]
+fn amounts_of_one_currency_are_numbers() {
+    let scratch = Scratch::new();
+    let estimate = "estimate --data log.csv --episodes-end terminated";
+    for rows in [
+        "state,action,reward\ns,a,\"$1,250.50\"\ns,a,-$50\ns,a,($0.50)\n",
+        "state;action;reward\ns;a;1.250,50 €\ns;a;-50 €\ns;a;-0,50 €\n",
+    ] {
+        scratch.write("log.csv", rows);
+        assert_close(&[at(&scratch.run(estimate), "/utility/estimate")], &[400.0], 1e-9);
+    }
+    scratch.write("log.csv", "state,action,reward\ns,a,$5\ns,a,£5\n");
+    scratch.fails(estimate, 2, &["row 3", "another currency"]);
+}
+
+#[test]
+fn histories_that_would_run_together_and_a_misspelled_action_are_refused() {
+    let scratch = Scratch::new();
+    let rows: String = (0..60).map(|i| format!("{i},c{},s,Phone call,1,{}\n", i % 20, u8::from(i >= 40))).collect();
+    scratch.write("log.csv", format!("Row ID,Customer-ID,state,action,reward,terminated\n{rows}"));
+    scratch.fails("estimate --data log.csv", 2, &["episode=Customer-ID"]);
+    assert_eq!(scratch.run("estimate --data log.csv --episodes-end truncated")["episodes"], 20);
+    let estimate = "estimate --data log.csv --column episode=Customer-ID --discount 1";
+    assert_close(&[at(&scratch.run(estimate), "/utility/estimate")], &[3.0], 1e-6);
+    scratch.write("rule.csv", "state,action\ns,Phone Call\n");
+    scratch.fails(&format!("{estimate} --policy rule.csv"), 2, &["did you mean `Phone call`"]);
 }

@@ -15,7 +15,7 @@ use fitgrad_common::signals::Signal;
 use fitgrad_common::spaces::{Actions, Spaces, Spec, Table, VectorSpaces};
 use fitgrad_common::{Error, Result, refuse};
 use fitgrad_numerics::vector::extent;
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use std::{borrow::Cow, sync::Arc};
 
 /// The labels of `coded`, each spelled as among the `known` ones if it is one of them.
@@ -53,6 +53,17 @@ impl Log {
             .filter(|(name, acts)| *acts && find(name).is_none())
             .map(|(name, _)| name.clone())
             .collect()
+    }
+
+    /// An action of `table` that the log lacks, and the logged one that it differs from only in letter case or spaces.
+    pub fn misspelled_action(&self, table: &Table) -> Option<(String, String)> {
+        let (logged, offers) = (self.action_labels(), finder(&table.actions));
+        let plain = |label: &str| label.to_lowercase().replace([' ', '_'], "");
+        let unused: HashMap<String, &String> =
+            logged.names.iter().filter(|name| offers(name).is_none()).map(|name| (plain(name), name)).collect();
+        let is_logged = finder(&logged.names);
+        let mut unknown = table.actions.iter().filter(|action| is_logged(action).is_none());
+        unknown.find_map(|action| Some((action.clone(), (*unused.get(&plain(action))?).clone())))
     }
 
     /// The table of the logged pairs and those of `others`. A state that none acts in offers every action.

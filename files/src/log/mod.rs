@@ -3,6 +3,7 @@
 mod bind;
 mod fingerprint;
 mod minari;
+mod owners;
 mod read;
 pub(crate) mod roles;
 mod rule;

@@ -1,5 +1,6 @@
 //! Reads a log's rows, and links them into episodes.
 
+use super::owners::Owners;
 use super::roles::Columns;
 use super::times::{self, Clock};
 use super::track::{Collector, Values};
@@ -35,6 +36,7 @@ struct Rows {
     clocks: Vec<Clock>,
     ids: Labels,
     last_id: String,
+    owners: Owners,
     /// The episode of each row, as `ids` numbers them.
     episodes: Vec<u32>,
 }
@@ -57,6 +59,10 @@ impl Rows {
             clocks: Vec::new(),
             ids: Labels::default(),
             last_id: String::new(),
+            owners: match (&columns.episode[..], columns.step, reading.terminated) {
+                ([], None, None) => Owners::among(sheet, sheet.other_columns(&columns.used())),
+                _ => Owners::default(),
+            },
             episodes: Vec::new(),
         }
     }
@@ -90,6 +96,7 @@ impl Rows {
         }
         self.clocks.iter_mut().try_for_each(|clock| clock.take(sheet))?;
         self.take_id(sheet, &columns.episode)?;
+        self.owners.take(sheet, terminated || truncated);
         self.rows.push(Row { line: sheet.row() as u32, step: Step { state, action, next }, terminated, truncated });
         Ok(())
     }
@@ -149,6 +156,7 @@ pub(super) fn read(mut sheet: Sheet, reading: Reading) -> Result<Log> {
             }
         }
     }
+    all.owners.check(&sheet)?;
     let Rows { mut rows, states, actions, signals, probabilities, clocks, ids, episodes, .. } = all;
     let source = sheet.name().to_owned();
     drop(sheet);

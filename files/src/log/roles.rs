@@ -195,8 +195,8 @@ impl Columns {
             );
         }
         refuse!(
-            "{name}: no column says whether episodes terminated; pass `--episodes-end terminated` if nothing follows their \
-             last rows, or `--episodes-end truncated` if they were cut short"
+            "{name}: no column says whether episodes terminated; if one does, pass --column terminated=NAME. Otherwise pass \
+             `--episodes-end terminated` if nothing follows any of their last rows, or `--episodes-end truncated` if they were cut short"
         )
     }
 

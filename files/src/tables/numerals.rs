@@ -1,5 +1,7 @@
 //! Numbers as people write them: with a decimal point or comma, and with or without thousands separators.
 
+use fitgrad_common::labels::money;
+
 /// What stands before the fraction.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Mark {
@@ -38,6 +40,8 @@ impl Mark {
 
     /// The only mark under which `text` is a number.
     pub(super) fn shown_by(text: &str) -> Option<Self> {
+        let amount = money(text);
+        let text = amount.as_ref().map_or(text, |(_, digits)| digits);
         match [Self::Point, Self::Comma].map(|mark| text.contains(['.', ',']) && mark.plain(text).is_some()) {
             [true, false] => Some(Self::Point),
             [false, true] => Some(Self::Comma),
@@ -52,6 +56,7 @@ pub(super) enum Unread {
     Word,
     Unclear,
     OtherMark,
+    OtherCurrency,
 }
 
 impl std::fmt::Display for Unread {
@@ -62,6 +67,7 @@ impl std::fmt::Display for Unread {
                 "could have a decimal comma or a thousands separator; leave out thousands separators, or use a point"
             }
             Self::OtherMark => "has another decimal mark than the numbers around it; use one mark, and no thousands separators",
+            Self::OtherCurrency => "is in another currency than the amounts above it; convert them to one",
         })
     }
 }

@@ -4,7 +4,7 @@ use super::numerals::{Mark, Marks, Unread};
 use super::{frame, open, without_apostrophe};
 use fitgrad_common::columns::key;
 use fitgrad_common::error::{Context, listed};
-use fitgrad_common::labels::number_label;
+use fitgrad_common::labels::{money, number_label};
 use fitgrad_common::spaces::is_usable;
 use fitgrad_common::{Error, Result, refuse};
 use foldhash::HashMap;
@@ -80,6 +80,8 @@ pub struct Sheet {
     source: Box<dyn Source>,
     /// The decimal mark that each column's numbers have been read with.
     marks: Vec<cell::Cell<Option<Mark>>>,
+    /// The currency that each column has shown.
+    currencies: Vec<cell::Cell<Option<char>>>,
 }
 
 impl Sheet {
@@ -98,7 +100,8 @@ impl Sheet {
     fn new(name: String, source: Box<dyn Source>) -> Self {
         let (header, mut keys) = (source.header(), HashMap::<_, Vec<_>>::default());
         header.iter().enumerate().for_each(|(column, name)| keys.entry(key(name)).or_default().push(column));
-        Self { name, marks: vec![cell::Cell::new(None); header.len()], header, keys, source }
+        let (marks, currencies) = (vec![cell::Cell::new(None); header.len()], vec![cell::Cell::new(None); header.len()]);
+        Self { name, marks, currencies, header, keys, source }
     }
 
     /// What messages call the table.
@@ -218,7 +221,10 @@ impl Sheet {
     #[inline]
     fn parse(&self, column: usize, text: &str) -> Result<f64, Unread> {
         let marks = self.source.marks(column);
-        let value = marks.value(text)?;
+        let value = match marks.value(text) {
+            Err(Unread::Word) => return self.parse_money(column, text),
+            found => found?,
+        };
         if let (Marks::Open(usual), true) = (marks, text.contains(['.', ','])) {
             let is_plain = !text.contains(',') && text.find('.') == text.rfind('.');
             let mark = if is_plain { Some(Mark::Point) } else { Mark::shown_by(text).or(usual) };
@@ -227,6 +233,13 @@ impl Sheet {
             }
         }
         Ok(value)
+    }
+
+    fn parse_money(&self, column: usize, text: &str) -> Result<f64, Unread> {
+        let (currency, digits) = money(text).filter(|(_, digits)| money(digits).is_none()).ok_or(Unread::Word)?;
+        let value = self.parse(column, &digits)?;
+        let is_another = self.currencies[column].replace(Some(currency)).is_some_and(|earlier| earlier != currency);
+        if is_another { Err(Unread::OtherCurrency) } else { Ok(value) }
     }
 
     /// The same, for a number that can be learned from.

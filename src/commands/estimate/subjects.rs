@@ -67,7 +67,11 @@ pub(crate) fn joint_table(log: &Log, policies: &[&Tabular]) -> Result<Spaces> {
     for policy in policies {
         let missing = listed(log.states_beyond(&policy.table).iter().map(|state| format!("`{state}`")));
         if !missing.is_empty() {
-            refuse!("the policy has no rows for these states of {}: {missing}", log.source);
+            let hint = if log.state_names().len() > 1 { ". A rule on only some columns can be a Python function" } else { "" };
+            refuse!("the policy has no rows for these states of {}: {missing}{hint}", log.source);
+        }
+        if let Some((own, logged)) = log.misspelled_action(&policy.table) {
+            refuse!("the policy takes `{own}`, which {} never does; did you mean `{logged}`?", log.source);
         }
     }
     Ok(Spaces::Table(log.table(&policies.iter().map(|policy| &*policy.table).collect::<Vec<&Table>>())))
