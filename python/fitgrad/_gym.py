@@ -56,15 +56,39 @@ def _copy(instance: Any) -> Any:
     return instance
 
 
+def _portable(spec: Any) -> Any:
+    """`spec`, with the class itself in place of a name in the main script, which another process does not run."""
+    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+        return dataclasses.replace(spec, entry_point=load_env_creator(spec.entry_point))
+    return spec
+
+
+def _registrations() -> dict[str, bytes]:
+    """Those that are not Gymnasium's own, and can be sent to another process."""
+    found = {}
+    for name, spec in gymnasium.registry.items():
+        if not str(spec.entry_point).startswith("gymnasium."):
+            with contextlib.suppress(AttributeError, TypeError, ValueError, pickle.PicklingError):
+                found[name] = cloudpickle.dumps(_portable(spec))
+    return found
+
+
 def pickled(env: Any) -> bytes:
     """A function that makes `env` in another process, which has not run this one's code or registrations."""
+    registrations = _registrations() if callable(env) else {}
     if isinstance(env, str):
-        spec = gymnasium.registry.get(env)
-        if spec and isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
-            creator: Any = load_env_creator(spec.entry_point)
-            spec = dataclasses.replace(spec, entry_point=creator)
-        env = functools.partial(_make, spec or env)
-    return pickle.dumps((sys.path, cloudpickle.dumps(env if callable(env) else functools.partial(_copy, env))))
+        env = functools.partial(_make, _portable(gymnasium.registry[env]) if env in gymnasium.registry else env)
+    return pickle.dumps((sys.path, cloudpickle.dumps(env if callable(env) else functools.partial(_copy, env)), registrations))
+
+
+def _call(function: Any, keywords: dict[str, Any], registrations: dict[str, bytes]) -> Any:
+    """The registrations are loaded only if `function` needs one, since each may import a module."""
+    try:
+        return function(**keywords)
+    except gymnasium.error.UnregisteredEnv:
+        for name in registrations.keys() - gymnasium.registry.keys():
+            gymnasium.registry[name] = pickle.loads(registrations[name])
+    return function(**keywords)
 
 
 def _literal(text: str) -> Any:
@@ -78,15 +102,16 @@ def _open(name: str, arguments: list[str], factory: bytes, renders: bool) -> Any
     keywords = {key: _literal(value) for key, _, value in (argument.partition("=") for argument in arguments)}
     try:
         function: Any = functools.partial(_make, name)
+        registrations = {}
         if factory:
-            path, code = pickle.loads(factory)
+            path, code, registrations = pickle.loads(factory)
             sys.path.extend(folder for folder in path if folder not in sys.path)
             function = pickle.loads(code)
         if renders and any(
             p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values()
         ):
             keywords.setdefault("render_mode", "rgb_array")
-        return function(**keywords)
+        return _call(function, keywords, registrations)
     except (gymnasium.error.Error, ModuleNotFoundError) as error:
         raise Unsupported(f"cannot make gym:{name}: {error}") from error
     except TypeError as error:

@@ -77,6 +77,11 @@ def test_an_environment_registered_in_this_process_reaches_the_actors():
     assert fitgrad.train("gym:Local-v0", steps=500).policy.predict((1, -1), deterministic=True) == (-1, None)
 
 
+def test_a_function_may_make_an_environment_that_only_this_process_registered():
+    gymnasium.register("Inner-v0", lambda **_: Echo("tuple"))
+    assert fitgrad.train(lambda: gymnasium.make("Inner-v0"), steps=500).policy.predict((1, -1), deterministic=True) == (-1, None)
+
+
 def test_the_command_takes_a_module_and_arguments_and_keeps_its_output_clean():
     env = "--env gym:oddities:Echo-v0 --env-arg kind=tuple --env-arg fault=print"
     assert json.loads(command(f"train {env} --steps 500 --out run --json").stdout)["steps"] >= 500
