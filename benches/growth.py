@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator
 from statistics import median
 
+from control import chosen
 from harness import (
     ROOT,
     WORK,
@@ -70,12 +71,12 @@ def logs() -> None:
 
 def decisions() -> None:
     """`LOGS` is the number of logs for each row, and `TASKS` chooses among the simulators."""
-    chosen = [os.environ.get("LOGS", 30), *os.environ.get("TASKS", "").split()]
+    words = [os.environ.get("LOGS", 30), *os.environ.get("TASKS", "").split()]
     for section, header in [
         ("intervals", ["Log", "Discount", "Truth", "Held", "No estimate", "Median width", "Monte Carlo's"]),
         ("gains", ["Log", "Behaviour", "Uniform", "Median gain", "Least gain", "Lower end held", "Lost under 3%"]),
     ]:
-        rows = measure([packaged(), ROOT / "benches/peers/logged.py", section, *chosen]).result
+        rows = measure([packaged(), ROOT / "benches/peers/logged.py", section, *words]).result
         table(header, ([figure(cell) if isinstance(cell, float) else cell for cell in row] for row in rows))
 
 
@@ -83,7 +84,7 @@ def locomotion() -> None:
     """Offline training on 200,000 steps of a half-trained policy, beside TD3+BC with `PEER_CPU` times the time."""
 
     def rows() -> Iterator[list[str]]:
-        for env, steps in [("Hopper-v5", 40_000), ("HalfCheetah-v5", 40_000)]:
+        for env, steps, _ in chosen([("Hopper-v5", 40_000, None), ("HalfCheetah-v5", 40_000, None)]):
             folder, peers = WORK / f"logged-{env}", ROOT / "benches/peers"
             logged = measure([packaged(), peers / "locomotion.py", env, steps, 0.1, folder]).result["return"]
             run = train(f"--data {folder}/log.parquet", f"--env gym:{env} --episodes 20")

@@ -25,9 +25,10 @@ FITGRAD = os.environ.get("FITGRAD", str(ROOT / "target" / "release" / "fitgrad")
 PACKAGES = {
     "jax": ("rejax==0.1.3", "gymnax==0.0.9"),
     "torch": ("stable-baselines3", "d3rlpy", "gymnasium[mujoco]"),
-    "numpy": ("numpy", "gymnasium", "icu-sepsis"),
+    "numpy": ("numpy", "gymnasium", "icu-sepsis", "matplotlib"),
     "fitgrad": ("gymnasium[box2d,mujoco]", "minatar", "minigrid", "mo-gymnasium", "pandas", "pyarrow"),
     "sample-factory": ("sample-factory",),
+    "sbx": ("sbx-rl", "gymnasium[mujoco]"),
     "rltools": ("rltools==2.2.1", "gymnasium[mujoco]"),
 }
 MODEL_HEADER = ["state", "action", "next_state", "probability", "terminated", "reward"]
@@ -52,7 +53,9 @@ def measure(command: Sequence[object], env: dict[str, str] | None = None) -> Mea
     if status:
         raise RuntimeError(f"{command} failed")
     wall = time.perf_counter() - started
-    return Measured(json.loads(output.splitlines()[-1]), usage.ru_utime + usage.ru_stime, wall, usage.ru_maxrss / 1024)
+    return Measured(
+        json.loads(output.splitlines()[-1]) if output else None, usage.ru_utime + usage.ru_stime, wall, usage.ru_maxrss / 1024
+    )
 
 
 @functools.cache

@@ -7,12 +7,22 @@ import control
 import environments
 import growth
 import hosted
+import race
 import samples
 import shadow
 import speed
 from harness import ROOT, WORK
 
-PARTS = [speed.peers, speed.q_learning, samples.tables, samples.utilities, samples.bound, control.control, control.cost]
+PARTS = [
+    race.race,
+    speed.peers,
+    speed.q_learning,
+    samples.tables,
+    samples.utilities,
+    samples.bound,
+    control.control,
+    control.cost,
+]
 PARTS += [environments.spaces, environments.acting, shadow.goals, shadow.goal_costs, growth.decisions, growth.locomotion]
 PARTS += [
     control.parallel,
