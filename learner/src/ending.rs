@@ -26,6 +26,8 @@ const MOST_WAITING: [f64; 2] = [1e8, 1e6];
 const OVERSHOOT: f64 = 0.1;
 /// A policy aims to pass the test by this many standard errors, and the safer one that follows a failure by this many.
 const ASSURANCES: [f64; 2] = [1.5, 3.0];
+/// After an assessment that came to nothing, the next waits for this many times its steps, or this many if trials must call for it.
+const WAITS: [f64; 2] = [10.0, 1.0];
 /// A network has converged when it is shown to be within this share of the way from its first utility to the ceiling.
 const CONVERGED: f64 = 0.02;
 /// Its distance from the ceiling is reported once it is shown to be within this share.
@@ -170,7 +172,7 @@ impl Ending {
         let is_close = findings.diagnostics.suboptimality_bound.zip(budget.tolerance).is_some_and(|(gap, most)| gap < most);
         let is_free = at.clock.steps >= self.quiet_until && findings.breach.is_none() && self.test(at).is_ripe;
         let settled = findings.settled.filter(|&stop| !budget.is_set() && (stop == Stop::Stalled || is_free));
-        let is_in_reach = |target: f64| findings.likely_return.is_none_or(|likely| likely >= target);
+        let is_in_reach = |target: f64| findings.trial_return.is_none_or(|found| found >= target);
         let target = budget.target_return.filter(|&target| is_free && is_in_reach(target)).map(|_| Stop::Target);
         let spent = self.for_training(budget).reached(at.clock);
         (is_close && (is_free || spent.is_some())).then_some(Stop::Tolerance).or(spent).or(settled).or(target)
@@ -270,7 +272,8 @@ impl Ending {
         // Training gets one more chance at the limits, or all that its budget has left.
         if is_hopeless || is_breached && is_early && spent.is_none() && (budget.is_set() || !self.has_breached) {
             self.has_breached |= is_breached;
-            self.quiet_until = at.clock.steps + (10.0 * cost).min(at.clock.steps as f64).max(0.1 * at.clock.steps as f64) as u64;
+            let wait = if at.findings.trial_return.is_some() && assessment.cause == Stop::Target { WAITS[1] } else { WAITS[0] };
+            self.quiet_until = at.clock.steps + (wait * cost).min(at.clock.steps as f64).max(0.1 * at.clock.steps as f64) as u64;
             self.assessment = None;
             return Verdict::Abandoned;
         }

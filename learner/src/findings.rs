@@ -17,7 +17,7 @@ pub(crate) struct Findings {
     /// The noise of the total behind each limit.
     #[serde(default)]
     pub noises: Vec<Noise>,
-    /// The most that the mean return of the policy to write is likely to be, if its own episodes have shown that.
+    /// The mean return of the policy to write, if it has had trials of its own.
     #[serde(default)]
-    pub likely_return: Option<f64>,
+    pub trial_return: Option<f64>,
 }

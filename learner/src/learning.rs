@@ -173,7 +173,7 @@ settings! {
     trace: f64 = 0.9, 0 to 1, Fitted;
     /// The same for images.
     image_trace: f64 = 0, 0 to 1, Images;
-    /// An action of more real components than this gets targets of one step, since π/μ of so many is mostly noise.
+    /// For a cumulative reward, more real components than this get targets of one step, since π/μ of so many is mostly noise.
     trace_components: usize = 4, 0 to 1e6, Fitted;
     /// The most logged steps in a target.
     longest_trace: usize = 8, 1 to 1000, Fitted;
@@ -216,7 +216,7 @@ settings! {
     temperature_rate: f64 = 0.003, 0 to 1, Fitted;
     /// The same for discrete ones.
     discrete_temperature_rate: f64 = 0.01, 0 to 1, Fitted;
-    /// With more real components than this, and no choice, targets pay that bonus for later steps too, as in SAC. With no more, it would reward lingering.
+    /// For a cumulative reward and more real components than this, with no choice, targets pay that bonus too, as in SAC. Elsewhere it rewards lingering.
     soft_components: usize = 2, 0 to 1e6, Fitted;
     /// The entropy that the temperature holds for each continuous component, where its bounds are ±1.
     component_entropy: f64 = -0.5, -10 to 10, Fitted;

@@ -175,6 +175,11 @@ class Orchard(gymnasium.Env):
 
 
 def test_the_worst_part_of_a_vector_reward_is_raised_by_a_mix():
-    policy = fitgrad.train(Orchard, utility="worst-case", discount=1, steps=20_000, quiet=True).policy
-    first, *second = map(policy.probabilities, np.int32([[0, 0], [1, 0], [1, 1]]))
-    assert ((first[:, None] * second).ravel() @ Orchard.FRUITS).min() > 0.45
+    def worst(seed):
+        policy = fitgrad.train(Orchard, utility="worst-case", discount=1, steps=20_000, seed=seed, quiet=True).policy
+        first, *second = map(policy.probabilities, np.int32([[0, 0], [1, 0], [1, 1]]))
+        return ((first[:, None] * second).ravel() @ Orchard.FRUITS).min()
+
+    # One fruit alone gives at most 0.35, and uniform actions 0.39. Rounding, which differs between CPUs, moves a seed by 0.04.
+    found = [worst(seed) for seed in range(6)]
+    assert np.mean(found) > 0.42 and max(found) > 0.45

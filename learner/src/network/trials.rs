@@ -126,7 +126,7 @@ impl NetworkLearner {
             breach: breach.map(|(limit, total)| limit.broken(total)),
             occupancy: occupancy.clone(),
             noises: self.noises(problem, test, test.steps),
-            likely_return: is_return.then(|| self.selection.merit(problem, best, problem.settings.learning.doubt)),
+            trial_return: is_return.then(|| self.selection.merit(problem, best, 0.0)),
         }
     }
 }

@@ -239,7 +239,7 @@ impl TableLearner {
             breach: breach.map(|(limit, standing)| limit.broken(standing.total)),
             occupancy: chain.occupancy.clone(),
             noises: standings.iter().map(|standing| standing.noise).collect(),
-            likely_return: None,
+            trial_return: None,
         }
     }
 }

@@ -106,8 +106,9 @@ impl Fitted {
         let Task { problem, replay, shadow_reward, .. } = task;
         let discount = critic_discount(problem, replay.step_count() as f64 / replay.episodes().len() as f64);
         let support = self.returns.update(problem, replay, shadow_reward, discount);
-        let is_soft =
+        let is_wide =
             policy.spaces.actions.options() == 0 && policy.deviation_count() > problem.settings.learning.soft_components;
+        let is_soft = is_wide && problem.goal.is_cumulative();
         // The temperature of a policy that is held near an anchor is no price of entropy.
         let entropy_bonus = if is_soft && task.improves && task.anchor.is_none() { self.ascent.temperature } else { 0.0 };
         let view = View { task, discount, support, entropy_bonus };

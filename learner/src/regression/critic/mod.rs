@@ -300,7 +300,8 @@ impl Regression for Critic {
     fn fit(&mut self, source: &Source, random: &mut Random) {
         let learning = &source.problem.settings.learning;
         let (seed, sizes) = (random.next_u64(), learning.shard_sizes(source.policy));
-        let longest = if source.policy.deviation_count() > learning.trace_components { 1 } else { learning.longest_trace };
+        let is_wide = source.policy.deviation_count() > learning.trace_components;
+        let longest = if is_wide && source.problem.goal.is_cumulative() { 1 } else { learning.longest_trace };
         let mut shards = std::mem::take(&mut self.shards);
         shards.resize_with(sizes.len(), Shard::default);
         shards.par_iter_mut().zip(sizes).enumerate().for_each(|(number, (shard, rows))| {
