@@ -74,5 +74,5 @@ pub fn draw() {
     };
     let lines = vec![line("the bound, from episodes alone", "suboptimality_bound"), line("the true gap", "exact_suboptimality")];
     let title = "Distance from the most exploring policy, FrozenLake8x8";
-    save("readme", &Chart { title, across: "steps", logarithmic: (true, true), lines, bands: Vec::new() }.svg());
+    save("bound", &Chart { title, across: "steps", logarithmic: (true, true), lines, bands: Vec::new() }.svg());
 }
