@@ -119,14 +119,13 @@ impl NetworkLearner {
         let std_error = if clock.episodes > 1 && std_error.is_finite() { std_error } else { f64::NAN };
         let layout = &problem.cells.layout;
         let is_reward = problem.goal.is_cumulative() && shadow_reward == layout.only(layout.signal(0), 1.0);
-        let is_return = is_reward && self.schedule.has_trials && best.total.is_some();
         Findings {
             diagnostics: Diagnostics { utility: problem.goal.value(occupancy), std_error, ..self.gauges.into() },
             settled: None,
             breach: breach.map(|(limit, total)| limit.broken(total)),
             occupancy: occupancy.clone(),
             noises: self.noises(problem, test, test.steps),
-            trial_return: is_return.then(|| self.selection.merit(problem, best, 0.0)),
+            trial_return: best.total.filter(|_| is_reward && self.schedule.has_trials),
         }
     }
 }
