@@ -26,7 +26,7 @@ PACKAGES = {
     "jax": ("rejax==0.1.3", "gymnax==0.0.9"),
     "torch": ("stable-baselines3", "d3rlpy", "gymnasium[mujoco]"),
     "numpy": ("numpy", "gymnasium", "icu-sepsis", "matplotlib"),
-    "fitgrad": ("gymnasium[box2d,mujoco]", "minatar", "minigrid", "mo-gymnasium", "pandas", "pyarrow"),
+    "fitgrad": ("gymnasium[box2d,mujoco]", "dm_control", "minatar", "minigrid", "mo-gymnasium", "pandas", "pyarrow"),
     "sample-factory": ("sample-factory",),
     "sbx": ("sbx-rl", "gymnasium[mujoco]"),
     "rltools": ("rltools==2.2.1", "gymnasium[mujoco]"),
