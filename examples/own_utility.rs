@@ -25,9 +25,9 @@ impl Utility for Roots {
     fn tangent(&self, occupancy: &[f64], slack: f64) -> Tangent {
         let floor = (slack / self.pairs as f64).powi(2).max(1e-12);
         let raised: Vec<f64> = occupancy[..self.pairs].iter().map(|mass| mass.max(0.0) + floor).collect();
-        let mut slopes: Vec<f64> = raised.iter().map(|mass| 0.5 / mass.sqrt()).collect();
-        slopes.resize(occupancy.len(), 0.0);
-        Tangent::touching(&raised, self.value(&raised), slopes)
+        let mut derivatives: Vec<f64> = raised.iter().map(|mass| 0.5 / mass.sqrt()).collect();
+        derivatives.resize(occupancy.len(), 0.0);
+        Tangent::touching(&raised, self.value(&raised), derivatives)
     }
 }
 

@@ -49,9 +49,9 @@ pub fn choose(probabilities: &[f64], random: &mut Random) -> usize {
 }
 
 /// Draws indices in proportion to some weights, in logarithmic time.
-pub struct Urn(Vec<f64>);
+pub struct WeightedSampler(Vec<f64>);
 
-impl Urn {
+impl WeightedSampler {
     /// There must be at least one of the `weights`.
     pub fn new(mut weights: Vec<f64>) -> Self {
         (1..weights.len()).for_each(|i| weights[i] += weights[i - 1]);

@@ -313,5 +313,5 @@ pub(crate) fn ceiling(problem: &Problem) -> Option<f64> {
     let shadow_reward = problem.goal.is_cumulative().then(|| problem.goal.tangent(&layout.zeros(), 0.0).shadow_reward)?;
     let anything = Ranges { ongoing: (f64::NEG_INFINITY, f64::INFINITY), last: (f64::NEG_INFINITY, f64::INFINITY) };
     let ranges: Vec<Ranges> = problem.spec.signals.iter().map(|signal| signal.ranges().unwrap_or(anything)).collect();
-    Some(layout.pay_ranges(&shadow_reward, &ranges).of_total(layout.total, 1.0).1).filter(|ceiling| ceiling.is_finite())
+    Some(layout.reward_ranges(&shadow_reward, &ranges).of_total(layout.total, 1.0).1).filter(|ceiling| ceiling.is_finite())
 }

@@ -1,35 +1,36 @@
 //! The learning side of fitgrad.
 //!
 //! Episodes become statistics, those an occupancy λ, that a shadow reward z = ∇F(λ), and that a gradient.
-//! [`training::Training`] is the synchronous core, which knows no sockets; [`cluster`] feeds it from actors.
-//! [`estimate`] and [`offline`] work from a log alone.
+//! [`training::Training`] is the synchronous core, which knows no sockets; `fitgrad_cluster` feeds it from actors.
+//! [`offline`] works from a log alone.
 
+mod agent;
 pub mod assessment;
 pub mod cells;
-pub mod cluster;
+mod critic;
+mod dual;
 mod ending;
-pub mod estimate;
-pub mod estimator;
 #[cfg(test)]
 mod examples;
-mod experience;
 mod findings;
 pub mod halt;
 pub mod lanes;
 pub mod learning;
 pub mod markov;
-mod network;
 pub mod objective;
+mod occupancy;
 pub mod offline;
+pub mod on_policy;
 pub mod optimizer;
+mod phases;
+mod policy;
 pub mod problem;
 pub mod progress;
-mod regression;
+mod replay;
 mod rounds;
 mod sections;
 pub mod stored;
 pub mod tabular;
 pub mod training;
-mod trial;
 pub mod uncertainty;
 pub mod utility;

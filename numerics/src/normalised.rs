@@ -51,7 +51,7 @@ impl WithSimd for Forward<'_> {
 
 /// Turns the derivatives by the activations into those by the sums, and adds to those by the bias and the gain.
 pub(crate) struct Backward<'a> {
-    pub slopes: &'a mut [f32],
+    pub derivatives: &'a mut [f32],
     /// The sums, as [`Forward`] left them.
     pub sums: &'a [f32],
     pub activations: &'a [f32],
@@ -78,21 +78,21 @@ impl WithSimd for Backward<'_> {
         let (by_bias, by_gain) = S::as_mut_simd_f32s(self.gradient).0.split_at_mut(gain.len());
         let by_gain = &mut by_gain[..gain.len()];
         let forward = self.sums.chunks_exact(width).zip(self.activations.chunks_exact(width)).zip(self.scales);
-        for (slopes, ((sums, activations), &scale)) in self.slopes.chunks_exact_mut(width).zip(forward) {
-            let slopes = &mut S::as_mut_simd_f32s(slopes).0[..gain.len()];
+        for (derivatives, ((sums, activations), &scale)) in self.derivatives.chunks_exact_mut(width).zip(forward) {
+            let derivatives = &mut S::as_mut_simd_f32s(derivatives).0[..gain.len()];
             let sums = &S::as_simd_f32s(sums).0[..gain.len()];
             let activations = &S::as_simd_f32s(activations).0[..gain.len()];
             let mut along = zero;
             for i in 0..gain.len() {
-                let slope = simd.select_f32s(simd.greater_than_f32s(activations[i], zero), slopes[i], zero);
+                let slope = simd.select_f32s(simd.greater_than_f32s(activations[i], zero), derivatives[i], zero);
                 by_bias[i] = simd.add_f32s(by_bias[i], slope);
                 by_gain[i] = simd.mul_add_f32s(slope, sums[i], by_gain[i]);
-                slopes[i] = simd.mul_f32s(slope, gain[i]);
-                along = simd.mul_add_f32s(slopes[i], sums[i], along);
+                derivatives[i] = simd.mul_f32s(slope, gain[i]);
+                along = simd.mul_add_f32s(derivatives[i], sums[i], along);
             }
             // Normalising discards any change along the row itself.
             let discarded = simd.splat_f32s(simd.reduce_sum_f32s(along) * (-1.0 / self.units as f32));
-            for (slope, &sum) in slopes.iter_mut().zip(sums) {
+            for (slope, &sum) in derivatives.iter_mut().zip(sums) {
                 *slope = simd.mul_f32s(simd.mul_add_f32s(sum, discarded, *slope), simd.splat_f32s(scale));
             }
         }

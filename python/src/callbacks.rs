@@ -4,7 +4,7 @@ use crate::frames::{Columns, columns, frame};
 use fitgrad::{Observer, OfFeatures, Rule, UtilityMaker};
 use fitgrad_common::{Error, Result};
 use fitgrad_files::log::Answer;
-use fitgrad_learner::estimate::literal::Regressor;
+use fitgrad_learner::offline::estimate::literal::Regressor;
 use fitgrad_learner::utility::{Layout, Tangent, Utility};
 use numpy::ndarray::Array2;
 use numpy::{PyArray1, PyReadonlyArray1, PyReadonlyArray2, ToPyArray};

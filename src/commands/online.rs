@@ -16,11 +16,11 @@ use crate::run::{
 };
 use crate::terminal::{Progress, brief, printable};
 use fitgrad_actor::rollout::Rollouts;
+use fitgrad_cluster::fleet::{Fleet, GoOn};
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::work::{Hosted, Recipe};
 use fitgrad_common::{Error, Result};
 use fitgrad_files::log::Reading;
-use fitgrad_learner::cluster::fleet::{Fleet, GoOn};
 use fitgrad_learner::problem::Problem;
 use fitgrad_learner::progress::{Collected, Stop};
 use fitgrad_learner::stored::{Checkpoint, Store};

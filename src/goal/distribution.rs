@@ -7,7 +7,7 @@ use fitgrad_common::{Result, refuse};
 use fitgrad_files::log::{Log, Reading};
 use fitgrad_files::tables::features;
 use fitgrad_learner::cells::Cells;
-use fitgrad_learner::utility::sampled::{self, Coordinate, Coordinates, Estimated, ExpectedFeatures, OfFeatures, Sampled};
+use fitgrad_learner::utility::sampled::{self, Coordinate, Coordinates, ExpectedFeatures, OfFeatures, Sampled, SampledTerm};
 use fitgrad_learner::utility::{Coverage, Divergence, Utility};
 use std::collections::HashMap;
 use std::{path::Path, sync::Arc};
@@ -25,7 +25,7 @@ pub(super) struct Measured<'a> {
 fn placed(utility: impl Sampled + 'static, cells: &mut Cells) -> Arc<dyn Utility> {
     let place = cells.layout.zeros().len();
     cells.layout.estimated += 1;
-    Arc::new(Estimated { place, utility: Box::new(utility) })
+    Arc::new(SampledTerm { place, utility: Box::new(utility) })
 }
 
 impl Measured<'_> {

@@ -2,12 +2,12 @@
 
 use super::folder::Folder;
 use crate::options::train::Running;
+use fitgrad_cluster::dispatch::Terms;
+use fitgrad_cluster::fleet::{Charter, Fleet};
 use fitgrad_common::error::Context;
 use fitgrad_common::segments::Widths;
 use fitgrad_common::spaces::Spaces;
 use fitgrad_common::{Result, refuse, work::Recipe};
-use fitgrad_learner::cluster::dispatch::Terms;
-use fitgrad_learner::cluster::fleet::{Charter, Fleet};
 use fitgrad_learner::{problem::Problem, training::Training};
 use fitgrad_proto::join::{Credentials, Join};
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};

@@ -3,10 +3,10 @@
 use crate::theory::experiments::{World, squared_distance};
 use fitgrad_common::policy::{Policy, Tabular};
 use fitgrad_common::work::Order;
-use fitgrad_learner::estimator::variational::Minimax;
-use fitgrad_learner::estimator::{NoCritic, Sampler, variance_reduced::Recursion};
 use fitgrad_learner::markov::chain::Chain;
 use fitgrad_learner::markov::counts::Counts;
+use fitgrad_learner::on_policy::variational::Minimax;
+use fitgrad_learner::on_policy::{NoCritic, Sampler, variance_reduced::Recursion};
 use fitgrad_learner::utility::Utility;
 use fitgrad_learner::{optimizer::Optimizer, problem::Estimator, training::Training};
 use fitgrad_numerics::vector::{dot, mean_and_error, norm};

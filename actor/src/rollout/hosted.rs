@@ -115,7 +115,7 @@ impl Driver {
         unsent.lanes = (0..count.min(self.seats.len())).map(|i| self.start(i, i, seed, order)).collect::<Result<_>>()?;
         let mut started = unsent.lanes.len();
         let mut pass = if let Policy::Network(network) = policy { Some(Pass::new(network)) } else { None };
-        let (mut chances, mut action) = (vec![0.0; self.spaces.actions.options()], vec![0.0; self.slots.len()]);
+        let (mut probabilities, mut action) = (vec![0.0; self.spaces.actions.options()], vec![0.0; self.slots.len()]);
         while !unsent.lanes.is_empty() {
             let Unsent { lanes, finished } = unsent;
             let mut outputs = [].chunks_exact(1);
@@ -129,11 +129,17 @@ impl Driver {
                 let (step, outputs) = (lane.taken, outputs.next().unwrap_or(&[0.0]));
                 let log_probability = match policy {
                     Policy::Network(network) => lane.noise.draw(order.hold, &mut lane.random, |random| {
-                        network.act(outputs, &seat.mask, (!greedy).then_some(random), &mut chances, &mut action)
+                        network.act(outputs, &seat.mask, (!greedy).then_some(random), &mut probabilities, &mut action)
                     }),
                     Policy::Tabular(table) => {
-                        table.chances(state(&self.spaces.axes, &seat.observation, 0)?, step, &seat.mask, &mut chances);
-                        action[0] = if greedy { likeliest(&chances) } else { choose(&chances, &mut lane.random) } as f32;
+                        table.probabilities(
+                            state(&self.spaces.axes, &seat.observation, 0)?,
+                            step,
+                            &seat.mask,
+                            &mut probabilities,
+                        );
+                        action[0] =
+                            if greedy { likeliest(&probabilities) } else { choose(&probabilities, &mut lane.random) } as f32;
                         0.0
                     }
                 };

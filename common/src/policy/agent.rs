@@ -108,7 +108,7 @@ impl Agent {
             let Some(&state) = self.states.get(&label) else {
                 refuse!("the observation `{label}` is not one of the policy's states")
             };
-            policy.chances(state, manner.step, mask, &mut self.chances);
+            policy.probabilities(state, manner.step, mask, &mut self.chances);
             actions
                 .push(if manner.is_greedy { likeliest(&self.chances) } else { choose(&self.chances, &mut self.random) } as f64);
         }

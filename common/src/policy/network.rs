@@ -8,7 +8,7 @@ use crate::observations::Observations;
 use crate::random::{Purpose, Random, choose, normal, stream};
 use crate::spaces::{Actions, VectorSpaces, unit_scale};
 use crate::with_numbers;
-use fitgrad_numerics::layers::convolution::{Convolutions, Film, Stage};
+use fitgrad_numerics::layers::convolution::{ConvolutionTape, Convolutions, Stage};
 use fitgrad_numerics::layers::{Activation, Mlp, Shape, Tape};
 use fitgrad_numerics::simd;
 use serde::{Deserialize, Serialize};
@@ -188,7 +188,7 @@ impl Network {
     pub fn write_inputs<'a, 'b>(
         &self,
         convolutions: &Convolutions,
-        film: &mut Film,
+        image_tape: &mut ConvolutionTape,
         rows: impl Iterator<Item = (&'a mut [f32], (&'b Observations, usize))>,
     ) {
         let axes = &self.spaces.axes;
@@ -203,7 +203,7 @@ impl Network {
                 with_numbers!(observations, all => self.scaling.code_from(run.start, own, &all[row * axes.len()..][run.clone()], inputs));
             }
         }
-        convolutions.forward(film, &mut inputs, |row, image, pixels| {
+        convolutions.forward(image_tape, &mut inputs, |row, image, pixels| {
             let (observations, row) = sources[row];
             simd::vectorised(
                 #[inline(always)]
@@ -260,18 +260,18 @@ impl Network {
 
     /// The probability of each option within its choice, from one row of outputs and a mask that may be empty.
     #[inline]
-    pub fn chances(&self, outputs: &[f32], mask: &[bool], chances: &mut [f64]) {
+    pub fn probabilities(&self, outputs: &[f32], mask: &[bool], probabilities: &mut [f64]) {
         if let Actions::Discrete(_) = self.spaces.actions {
-            return Self::probabilities(outputs, mask, chances);
+            return Self::softmax(outputs, mask, probabilities);
         }
         for choice in self.spaces.actions.choices() {
-            Self::probabilities(&outputs[choice.clone()], mask.get(choice.clone()).unwrap_or_default(), &mut chances[choice]);
+            Self::softmax(&outputs[choice.clone()], mask.get(choice.clone()).unwrap_or_default(), &mut probabilities[choice]);
         }
     }
 
     /// The probabilities of one choice, from its logits and a mask that may be empty.
     #[inline]
-    fn probabilities(outputs: &[f32], mask: &[bool], probabilities: &mut [f64]) {
+    fn softmax(outputs: &[f32], mask: &[bool], probabilities: &mut [f64]) {
         if let ([first, second], []) = (&mut *probabilities, mask) {
             let odds = f64::from((outputs[0] - outputs[1]).clamp(-80.0, 80.0).exp());
             *second = (1.0 + odds).recip();
@@ -298,32 +298,33 @@ impl Network {
     }
 
     /// Writes an action for one row of outputs, and returns the logarithm of its probability or density.
-    /// Without `random` it is the likeliest action. `chances` gets those of each option.
+    /// Without `random` it is the likeliest action. `probabilities` gets those of each option.
     #[inline]
     pub fn act(
         &self,
         outputs: &[f32],
         mask: &[bool],
         mut random: Option<&mut Random>,
-        chances: &mut [f64],
+        probabilities: &mut [f64],
         action: &mut [f32],
     ) -> f32 {
-        self.chances(outputs, mask, chances);
-        let mut pick = |chances: &[f64], position: &mut f32| {
-            let chosen =
-                random.as_deref_mut().map_or_else(|| super::tabular::likeliest(chances), |random| choose(chances, random));
+        self.probabilities(outputs, mask, probabilities);
+        let mut pick = |probabilities: &[f64], position: &mut f32| {
+            let chosen = random
+                .as_deref_mut()
+                .map_or_else(|| super::tabular::likeliest(probabilities), |random| choose(probabilities, random));
             *position = chosen as f32;
-            (chances[chosen] as f32).ln()
+            (probabilities[chosen] as f32).ln()
         };
         if let Actions::Discrete(_) = self.spaces.actions {
-            return pick(chances, &mut action[0]);
+            return pick(probabilities, &mut action[0]);
         }
         let (positions, values) = action.split_at_mut(action.len() - self.deviation_count());
         let choices = self.spaces.actions.choices().zip(positions);
-        let mut log_density: f64 = choices.map(|(choice, position)| f64::from(pick(&chances[choice], position))).sum();
+        let mut log_density: f64 = choices.map(|(choice, position)| f64::from(pick(&probabilities[choice], position))).sum();
         for (j, value) in values.iter_mut().enumerate() {
             let (centre, half) = self.unit(j);
-            let component = self.component(&outputs[chances.len()..], j);
+            let component = self.component(&outputs[probabilities.len()..], j);
             *value = (centre + half * component.recorded(random.as_deref_mut().map_or(0.0, normal))) as f32;
             log_density += self.explain(component, *value, j).1;
         }
@@ -336,13 +337,18 @@ pub struct Pass {
     layers: Mlp,
     tape: Tape,
     convolutions: Convolutions,
-    film: Film,
+    image_tape: ConvolutionTape,
 }
 
 impl Pass {
     /// Lays out `network`.
     pub fn new(network: &Network) -> Self {
-        Self { layers: network.mlp(), tape: Tape::default(), convolutions: network.convolutions(), film: Film::default() }
+        Self {
+            layers: network.mlp(),
+            tape: Tape::default(),
+            convolutions: network.convolutions(),
+            image_tape: ConvolutionTape::default(),
+        }
     }
 
     /// The length of a row of outputs, padding included.
@@ -353,7 +359,7 @@ impl Pass {
     /// The outputs at some `rows` of observations, in rows of [`Pass::width`].
     #[inline]
     pub fn forward<'a>(&mut self, network: &Network, rows: impl ExactSizeIterator<Item = (&'a Observations, usize)>) -> &[f32] {
-        network.write_inputs(&self.convolutions, &mut self.film, self.layers.inputs(&mut self.tape, rows.len()).zip(rows));
+        network.write_inputs(&self.convolutions, &mut self.image_tape, self.layers.inputs(&mut self.tape, rows.len()).zip(rows));
         self.layers.forward(&mut self.tape)
     }
 }
@@ -365,7 +371,7 @@ mod tests {
     #[test]
     fn a_mask_removes_actions_and_keeps_the_odds_of_the_others() {
         let mut probabilities = [0.0; 3];
-        Network::probabilities(&[1.0, 50.0, 1.0 + 3f32.ln()], &[true, false, true], &mut probabilities);
+        Network::softmax(&[1.0, 50.0, 1.0 + 3f32.ln()], &[true, false, true], &mut probabilities);
         assert!(probabilities.iter().zip([0.25, 0.0, 0.75]).all(|(found, expected)| (found - expected).abs() < 1e-6));
     }
 }

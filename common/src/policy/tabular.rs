@@ -55,15 +55,15 @@ impl Tabular {
     }
 
     /// Writes the chance of each action at `state` and `step`, among those that a `mask` allows. The mask may be empty.
-    pub fn chances(&self, state: usize, step: usize, mask: &[bool], chances: &mut [f64]) {
+    pub fn probabilities(&self, state: usize, step: usize, mask: &[bool], probabilities: &mut [f64]) {
         let (row, is_masked) = (self.table.pairs_of(state), mask.contains(&false));
-        chances.fill(0.0);
+        probabilities.fill(0.0);
         for (&(_, action), p) in self.table.pairs[row.clone()].iter().zip(&self.at(step)[row]) {
             // The floor shares the choice among the allowed actions if the policy wants none of them.
-            chances[action as usize] = if is_masked { f64::from(mask[action as usize]) * (p + 1e-300) } else { *p };
+            probabilities[action as usize] = if is_masked { f64::from(mask[action as usize]) * (p + 1e-300) } else { *p };
         }
         if is_masked {
-            normalise(chances);
+            normalise(probabilities);
         }
     }
 

@@ -5,11 +5,11 @@
 //! ranges allow, and is added on top.
 
 use super::tally::{Mean, Sums, Tally};
-use crate::estimate::Interval;
 use crate::markov::chain::Chain;
 use crate::markov::counts::Counts;
 use crate::markov::evidence::Evidence;
 use crate::markov::evidence::swings;
+use crate::offline::estimate::Interval;
 use crate::problem::Problem;
 use crate::uncertainty::{NORMAL_95, UNSEEN, student};
 use crate::utility::{Limit, Linear, Tangent, Utility};
@@ -67,23 +67,23 @@ struct Found {
 
 impl Found {
     /// How far under and over the estimate the truth may be, each with this `chance` of being no further.
-    fn reach(&self, pay: Ranges, swings: [f64; 2], chance: f64) -> [f64; 2] {
+    fn reach(&self, rewards: Ranges, swings: [f64; 2], chance: f64) -> [f64; 2] {
         let squares = self.errors.iter().map(|&(error, count)| match student(count, chance) {
             f64::INFINITY => f64::INFINITY,
             deviations => (deviations * error).powi(2),
         });
         let sampling = (squares.sum::<f64>() + self.bias * self.bias).sqrt();
-        let (usual, (low, high)) = (self.paid / self.mass, pay.overall());
+        let (usual, (low, high)) = (self.paid / self.mass, rewards.overall());
         // An end that comes early takes what the episode would have earned.
-        let ending = if pay.can_end() { [self.paid - pay.last.0, pay.last.1 - self.paid] } else { [0.0; 2] };
+        let ending = if rewards.can_end() { [self.paid - rewards.last.0, rewards.last.1 - self.paid] } else { [0.0; 2] };
         let jumps = [(usual - low).max(ending[0]).max(swings[0]), (high - usual).max(ending[1]).max(swings[1])];
         jumps.map(|jump| sampling.hypot(UNSEEN * jump / self.episodes))
     }
 
     /// How much less and more than was assumed may lie where no episode reached.
-    fn unreached(&self, pay: Ranges) -> [f64; 2] {
+    fn unreached(&self, rewards: Ranges) -> [f64; 2] {
         let [assumed, weight, time] = self.beyond;
-        let (least, most) = pay.of_total(time, weight);
+        let (least, most) = rewards.of_total(time, weight);
         [(assumed - least).max(0.0), (most - assumed).max(0.0)]
     }
 }
@@ -131,9 +131,9 @@ impl<'a> Reading<'a> {
         let Some(mut found) = self.find(&self.problem.goal) else {
             return Interval { estimate: f64::NAN, std_error: f64::NAN, lower: f64::NAN, upper: f64::NAN };
         };
-        let pay = self.problem.cells.layout.pay_ranges(&found.tangent.shadow_reward, &self.ranges);
-        let [below, above] = found.reach(pay, self.swings(&found.tangent.shadow_reward, false), 0.975);
-        let [less, more] = found.unreached(pay);
+        let rewards = self.problem.cells.layout.reward_ranges(&found.tangent.shadow_reward, &self.ranges);
+        let [below, above] = found.reach(rewards, self.swings(&found.tangent.shadow_reward, false), 0.975);
+        let [less, more] = found.unreached(rewards);
         // The errors of sampled terms may go with the others', so they are added on top.
         let mut of_samples = 0.0;
         for (term, (weight, utility)) in self.problem.goal.sampled().enumerate() {
@@ -143,7 +143,7 @@ impl<'a> Reading<'a> {
         }
         let (lower, upper) = (found.value - below - less - of_samples, found.value + above + more + of_samples);
         let (goal, std_error) = (&self.problem.goal, (upper - lower) / (2.0 * NORMAL_95));
-        let (least, most) = if goal.is_linear() { pay.of_total(self.problem.objective.total(), 1.0) } else { goal.range() };
+        let (least, most) = if goal.is_linear() { rewards.of_total(self.problem.objective.total(), 1.0) } else { goal.range() };
         let estimate = if goal.is_linear() { found.value } else { found.value.clamp(least, most) };
         Interval {
             estimate,
@@ -155,20 +155,24 @@ impl<'a> Reading<'a> {
 
     /// The total behind `limit`. Past a time limit, where no episode goes, it is taken to go on as before.
     pub fn total(&self, limit: &Limit) -> Total {
-        let pay = limited_ranges(self.problem, limit, &self.ranges);
+        let rewards = limited_ranges(self.problem, limit, &self.ranges);
         let swings = self.swings(&self.problem.cells.layout.only(limit.place, 1.0), limit.per_episode);
         let (estimate, reach, unreached) = if limit.per_episode {
             let own = self.tally.totals.of(limit.place - self.problem.cells.layout.pairs());
             let share = self.tally.totals.unfinished / own.count;
-            let (least, most) = pay.of_total(if share > 0.0 { f64::INFINITY } else { 0.0 }, share);
-            (own.mean(), self.reach_of_episodes(own, pay, swings), [-least, most])
+            let (least, most) = rewards.of_total(if share > 0.0 { f64::INFINITY } else { 0.0 }, share);
+            (own.mean(), self.reach_of_episodes(own, rewards, swings), [-least, most])
         } else if let Some(found) = self.find(&Linear { place: limit.place, weight: 1.0 }) {
-            (found.value, found.reach(pay, swings, 0.95), if found.is_beyond_open { found.unreached(pay) } else { [0.0; 2] })
+            (
+                found.value,
+                found.reach(rewards, swings, 0.95),
+                if found.is_beyond_open { found.unreached(rewards) } else { [0.0; 2] },
+            )
         } else {
             (f64::NAN, [f64::NAN; 2], [0.0; 2])
         };
         let timed = self.problem.spec.time_limit.or(self.problem.objective.horizon).map_or(f64::INFINITY, f64::from);
-        let (least, most) = pay.of_total(if limit.per_episode { timed } else { self.problem.objective.total() }, 1.0);
+        let (least, most) = rewards.of_total(if limit.per_episode { timed } else { self.problem.objective.total() }, 1.0);
         Total {
             estimate,
             lower: (estimate - reach[0] - unreached[0]).max(least),
@@ -176,8 +180,8 @@ impl<'a> Reading<'a> {
         }
     }
 
-    fn reach_of_episodes(&self, own: Mean, pay: Ranges, swings: [f64; 2]) -> [f64; 2] {
-        let (usual, (low, high)) = (own.mean() / self.tally.totals.length.mean(), pay.overall());
+    fn reach_of_episodes(&self, own: Mean, rewards: Ranges, swings: [f64; 2]) -> [f64; 2] {
+        let (usual, (low, high)) = (own.mean() / self.tally.totals.length.mean(), rewards.overall());
         let sampling = if own.count > 1.0 { student(own.count, 0.95) * own.std_error() } else { f64::INFINITY };
         let jumps = [(usual - low).max(swings[0]), (high - usual).max(own.greatest() - own.mean()).max(swings[1])];
         jumps.map(|jump| sampling.hypot(UNSEEN * jump / own.count))

@@ -2,7 +2,7 @@
 
 use super::estimate::{Reading, Total};
 use super::tally::Totals;
-use crate::estimate::Interval;
+use crate::offline::estimate::Interval;
 use crate::utility::Limit;
 use serde::{Deserialize, Serialize};
 

@@ -44,13 +44,13 @@ impl Layout {
 
     /// What `shadow_reward` pays for a step of this pair and these signals.
     #[inline]
-    pub fn pay(&self, shadow_reward: &[f64], pair: u32, signals: &[f64]) -> f64 {
+    pub fn reward(&self, shadow_reward: &[f64], pair: u32, signals: &[f64]) -> f64 {
         let (pairs, weights) = shadow_reward.split_at(self.pairs());
         pairs.get(pair as usize).unwrap_or(&0.0) + weights.iter().zip(signals).map(|(w, x)| w * x).sum::<f64>()
     }
 
     /// What `shadow_reward` can pay for a step whose signals are within `ranges`.
-    pub(crate) fn pay_ranges(&self, shadow_reward: &[f64], ranges: &[Ranges]) -> Ranges {
+    pub(crate) fn reward_ranges(&self, shadow_reward: &[f64], ranges: &[Ranges]) -> Ranges {
         let (pairs, weights) = shadow_reward.split_at(self.pairs());
         let offsets = if pairs.is_empty() { (0.0, 0.0) } else { extent(pairs.iter().copied()) };
         Ranges::of_sum(offsets, weights.iter().copied().zip(ranges.iter().copied()).filter(|(weight, _)| *weight != 0.0))

@@ -137,19 +137,20 @@ impl Cells {
     }
 
     /// What `shadow_reward` pays for each step.
-    pub fn pay(&self, episodes: &Episodes, shadow_reward: &[f64]) -> Vec<f64> {
+    pub fn rewards(&self, episodes: &Episodes, shadow_reward: &[f64]) -> Vec<f64> {
         match &episodes.steps {
             Steps::Table(steps) => {
-                let pay: Vec<f64> =
-                    (0..steps.pair.len()).map(|i| self.layout.pay(shadow_reward, steps.pair[i], steps.signals_of(i))).collect();
-                steps.outcomes.iter().map(|&outcome| pay[outcome as usize]).collect()
+                let rewards: Vec<f64> = (0..steps.pair.len())
+                    .map(|i| self.layout.reward(shadow_reward, steps.pair[i], steps.signals_of(i)))
+                    .collect();
+                steps.outcomes.iter().map(|&outcome| rewards[outcome as usize]).collect()
             }
             Steps::Vector(steps) => {
                 let signals = steps.signals.chunks_exact(episodes.signals(0).len());
                 self.of(episodes)
                     .iter()
                     .zip(signals)
-                    .map(|(&pair, signals)| self.layout.pay(shadow_reward, pair, signals))
+                    .map(|(&pair, signals)| self.layout.reward(shadow_reward, pair, signals))
                     .collect()
             }
         }

@@ -84,7 +84,7 @@ mod tests {
     use crate::optimizer::soap::{Pace, Soap};
     use fitgrad_common::policy::network::first_parameters;
     use fitgrad_common::random::{Purpose, stream};
-    use fitgrad_numerics::layers::convolution::{Convolutions, Film, Stage};
+    use fitgrad_numerics::layers::convolution::{ConvolutionTape, Convolutions, Stage};
 
     /// A grid of 9 by 9 has a grey background and one spot, whose colour the first feature should tell. Returns the mean error at
     /// the positions that training left out.
@@ -95,11 +95,11 @@ mod tests {
         parameters[..stage.numbers() * 16].fill(0.0);
         let mut layer = Convolutions::new(vec![vec![stage]], &parameters).trainable();
         let (mut soap, mut average, learning) = (optimizer(&layer, stage), layer.layers()[0].clone(), Learning::default());
-        let (mut film, mut gradients) = (Film::default(), Vec::new());
-        film.is_kept = true;
-        let errors = |layer: &Convolutions, film: &mut Film, first: usize| {
+        let (mut image_tape, mut gradients) = (ConvolutionTape::default(), Vec::new());
+        image_tape.is_kept = true;
+        let errors = |layer: &Convolutions, image_tape: &mut ConvolutionTape, first: usize| {
             let mut features = [0.0; 80 * 16];
-            layer.forward(film, &mut features.chunks_exact_mut(16).collect::<Vec<_>>(), |row, _, pixels| {
+            layer.forward(image_tape, &mut features.chunks_exact_mut(16).collect::<Vec<_>>(), |row, _, pixels| {
                 pixels.fill(0.5);
                 pixels[4 * (first + row / 2) + row % 2] = 3.0;
             });
@@ -108,14 +108,14 @@ mod tests {
             (0..80).map(|row| 2.0 * (row % 2) as f32 - 1.0 - total(row)).collect::<Vec<f32>>()
         };
         for _ in 0..300 {
-            let slopes: Vec<f32> =
-                errors(&layer, &mut film, 0).iter().flat_map(|&error| [[error; 8], [-error; 8]].concat()).collect();
+            let derivatives: Vec<f32> =
+                errors(&layer, &mut image_tape, 0).iter().flat_map(|&error| [[error; 8], [-error; 8]].concat()).collect();
             gradients.iter_mut().for_each(fitgrad_numerics::layers::Gradient::clear);
-            layer.backward(&mut film, &slopes, &mut gradients);
+            layer.backward(&mut image_tape, &derivatives, &mut gradients);
             let pace = Pace { rate: learning.image_rate, following: 1.0, ridge: 0.0 };
             soap.step(&mut layer.layers_mut()[0], &mut average, &[&gradients[0]], pace, &learning);
         }
-        errors(&layer, &mut film, 40).iter().map(|error| error.abs()).sum::<f32>() / 80.0
+        errors(&layer, &mut image_tape, 40).iter().map(|error| error.abs()).sum::<f32>() / 80.0
     }
 
     #[test]

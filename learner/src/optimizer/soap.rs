@@ -235,10 +235,10 @@ mod tests {
                 inputs.copy_from_slice(&[1.0, -1.0].map(|sign| phase(row).sin() + sign * 0.02 * (2.7 * phase(row)).cos()));
             }
             network.forward(&mut tape);
-            let (outputs, slopes) = tape.outputs_and_slopes();
+            let (outputs, derivatives) = tape.outputs_and_derivatives();
             for row in 0..8 {
                 let target = 0.04 * (2.7 * phase(row)).cos() + 0.03 * (0.37 * phase(row)).sin() * phase(row).sin();
-                slopes[row * network.width()] = target - outputs[row * network.width()];
+                derivatives[row * network.width()] = target - outputs[row * network.width()];
             }
             gradient.clear();
             network.backward(&mut tape, &mut gradient);

@@ -5,8 +5,8 @@
 
 use super::format_1;
 use super::outline::Outline;
-use crate::experience::replay::Episode;
 use crate::problem::Problem;
+use crate::replay::Episode;
 use crate::sections::{self, Restoring, Saving, Sections};
 use crate::training::Training;
 use fitgrad_common::{Result, fail, refuse};

@@ -3,7 +3,7 @@
 //! The replay is written in shards that never change, so a checkpoint costs only the episodes since the last one.
 
 use super::checkpoint::{Checkpoint, ShardName, seal, unseal};
-use crate::experience::replay::{Episode, Replay};
+use crate::replay::{Episode, Replay};
 use crate::sections::{self, Sections};
 use crate::training::Training;
 use fitgrad_common::disk::{atomic, sync_folder};

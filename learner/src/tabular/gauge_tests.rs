@@ -1,13 +1,13 @@
 //! A table's gauges, against the spread over many logs of a known model.
 
-use crate::estimator::Sampler;
-use crate::estimator::variance_reduced::Recursion;
-use crate::estimator::variational::Minimax;
 use crate::examples::{assert_near, lake, problem, rollouts, true_shift, true_variance};
 use crate::markov::chain::{Chain, Process};
 use crate::markov::counts::Counts;
 use crate::markov::evidence::Evidence;
 use crate::objective::Objective;
+use crate::on_policy::Sampler;
+use crate::on_policy::variance_reduced::Recursion;
+use crate::on_policy::variational::Minimax;
 use crate::problem::{Estimator, Problem};
 use crate::progress::Diagnostics;
 use crate::training::Training;

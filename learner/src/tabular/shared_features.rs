@@ -2,10 +2,10 @@
 
 use super::first_order::projected;
 use super::search::moved;
-use crate::estimate::design::Design;
-use crate::estimate::fit::Fit;
 use crate::markov::chain::centre;
 use crate::markov::counts::Counts;
+use crate::offline::estimate::design::Design;
+use crate::offline::estimate::fit::Fit;
 use crate::optimizer::{Optimizer, adam::Adam};
 use crate::problem::Problem;
 use crate::utility::Utility;

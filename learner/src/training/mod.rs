@@ -4,14 +4,14 @@ mod overlap;
 
 use crate::assessment::{Report, Seen, Totals};
 use crate::ending::{Ending, Situation, Verdict};
-use crate::experience::replay::{Episode, Replay};
 use crate::findings::Findings;
 use crate::halt::Halt;
 use crate::markov::check_size;
-use crate::network::NetworkLearner;
 use crate::objective::LONGEST_EPISODE;
+use crate::phases::NetworkLearner;
 use crate::problem::{Estimator, Problem};
 use crate::progress::{Clock, Diagnostics, Failures, Stop};
+use crate::replay::{Episode, Replay};
 use crate::rounds::Lengths;
 use crate::sections::{self, Archive};
 use crate::tabular::learner::TableLearner;

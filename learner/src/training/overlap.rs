@@ -3,7 +3,7 @@
 use super::{Learner, NEWEST_STEPS, Training};
 use crate::assessment::Totals;
 use crate::lanes::{MOST_EPISODES, Offer, Stint, Ticket, Window};
-use crate::network::overlap::Cohort;
+use crate::phases::overlap::Cohort;
 use crate::problem::Problem;
 use crate::progress::{Clock, Collected};
 use crate::rounds::{wanted_steps, within_budget};

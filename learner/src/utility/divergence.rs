@@ -59,9 +59,12 @@ impl Divergence {
     }
 
     /// Spreads a slope by each cell's share over the pairs. Mass that a pair gains, `done` loses.
-    fn by_pair(&self, slopes: &[f64], length: usize) -> Vec<f64> {
-        let mut result: Vec<f64> =
-            self.cells.iter().map(|&cell| (slopes[cell as usize] - slopes[slopes.len() - 1]) / self.total).collect();
+    fn by_pair(&self, derivatives: &[f64], length: usize) -> Vec<f64> {
+        let mut result: Vec<f64> = self
+            .cells
+            .iter()
+            .map(|&cell| (derivatives[cell as usize] - derivatives[derivatives.len() - 1]) / self.total)
+            .collect();
         result.resize(length, 0.0);
         result
     }
@@ -79,9 +82,9 @@ impl Utility for Divergence {
     /// For any positive m, -Σ d log(d/q) ≤ Σ d log(q/m) + log Σ m, by Gibbs' inequality.
     fn tangent(&self, occupancy: &[f64], slack: f64) -> Tangent {
         let shares = self.floored(occupancy, slack);
-        let slopes: Vec<f64> = shares.iter().zip(&self.log_reference).map(|(m, log_q)| log_q - m.ln()).collect();
-        let conjugate = -slopes[slopes.len() - 1] - shares.iter().sum::<f64>().ln();
-        Tangent { value: self.of(&shares), shadow_reward: self.by_pair(&slopes, occupancy.len()), conjugate }
+        let derivatives: Vec<f64> = shares.iter().zip(&self.log_reference).map(|(m, log_q)| log_q - m.ln()).collect();
+        let conjugate = -derivatives[derivatives.len() - 1] - shares.iter().sum::<f64>().ln();
+        Tangent { value: self.of(&shares), shadow_reward: self.by_pair(&derivatives, occupancy.len()), conjugate }
     }
 
     fn range(&self) -> (f64, f64) {

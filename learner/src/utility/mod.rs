@@ -9,7 +9,6 @@ mod coverage;
 mod divergence;
 mod goal;
 mod linear;
-pub(crate) mod multipliers;
 pub mod sampled;
 mod worst_case;
 
@@ -48,7 +47,7 @@ pub trait Utility: Send + Sync {
     /// F itself, with no smoothing.
     fn value(&self, occupancy: &[f64]) -> f64;
 
-    /// The shadow reward at `occupancy`. Kinks and infinite slopes may be smoothed at a cost of about `slack` in value.
+    /// The shadow reward at `occupancy`. Kinks and infinite derivatives may be smoothed at a cost of about `slack` in value.
     fn tangent(&self, occupancy: &[f64], slack: f64) -> Tangent;
 
     /// How the shadow reward changes along `direction`: the Hessian times it. By default, a finite difference.

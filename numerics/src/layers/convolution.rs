@@ -103,11 +103,11 @@ impl Stage {
         mean
     }
 
-    /// Adds the next rows of `slopes`, which are by patches, to those by `image`.
+    /// Adds the next rows of `derivatives`, which are by patches, to those by `image`.
     #[inline(always)]
-    fn fold<'a>(self, slopes: &mut impl Iterator<Item = &'a [f32]>, image: &mut [f32]) {
+    fn fold<'a>(self, derivatives: &mut impl Iterator<Item = &'a [f32]>, image: &mut [f32]) {
         let length = self.kernel[1] * self.channels;
-        for (lines, row) in self.lines().zip(slopes) {
+        for (lines, row) in self.lines().zip(derivatives) {
             for (first, line) in lines.zip(row.chunks_exact(length)) {
                 simd::add_scaled(&mut image[first..][..length], 1.0, line);
             }
@@ -126,7 +126,7 @@ fn copy_short(to: &mut [f32], from: &[f32]) {
 
 /// What a pass over images leaves behind.
 #[derive(Clone, Default)]
-pub struct Film {
+pub struct ConvolutionTape {
     /// Whether a backward pass will follow. If not, only the last few images are kept.
     pub is_kept: bool,
     tapes: Vec<Tape>,
@@ -185,19 +185,24 @@ impl Convolutions {
     }
 
     /// Writes the `features` of some observations, a row each. `draw(row, tower, pixels)` writes an image.
-    pub fn forward(&self, film: &mut Film, features: &mut [&mut [f32]], draw: impl Fn(usize, usize, &mut [f32])) {
-        film.tapes.resize_with(self.layers.len(), Tape::default);
-        let (mut layers, mut tapes, mut offset) = (&self.layers[..], &mut film.tapes[..], 0);
+    pub fn forward(
+        &self,
+        image_tape: &mut ConvolutionTape,
+        features: &mut [&mut [f32]],
+        draw: impl Fn(usize, usize, &mut [f32]),
+    ) {
+        image_tape.tapes.resize_with(self.layers.len(), Tape::default);
+        let (mut layers, mut tapes, mut offset) = (&self.layers[..], &mut image_tape.tapes[..], 0);
         for (number, tower) in self.towers.iter().enumerate() {
             let own = layers.split_off(..tower.len()).expect("a layer for each stage");
             let tapes = tapes.split_off_mut(..tower.len()).expect("a tape for each stage");
             let cached = (CACHED_NUMBERS / (tower[0].patches() * tower[0].shape().inputs)).max(1).next_multiple_of(6);
-            let (block, width) = (if film.is_kept { features.len() } else { cached }, tower[tower.len() - 1].outputs);
+            let (block, width) = (if image_tape.is_kept { features.len() } else { cached }, tower[tower.len() - 1].outputs);
             for (first, features) in (0..).step_by(block).zip(features.chunks_mut(block)) {
                 let mut inputs = own[0].inputs(&mut tapes[0], features.len() * tower[0].patches());
                 for row in first..first + features.len() {
-                    draw(row, number, film.pixels.reuse(tower[0].numbers()));
-                    tower[0].unfold(&film.pixels, &mut inputs);
+                    draw(row, number, image_tape.pixels.reuse(tower[0].numbers()));
+                    tower[0].unfold(&image_tape.pixels, &mut inputs);
                 }
                 drop(inputs);
                 let outputs = climb(tower, own, tapes, features.len());
@@ -210,22 +215,22 @@ impl Convolutions {
         }
     }
 
-    /// Propagates `slopes`, in rows of [`Convolutions::width`], through a film that was kept, and adds to each layer's gradient.
-    pub fn backward(&self, film: &mut Film, slopes: &[f32], gradients: &mut Vec<Gradient>) {
-        assert!(film.is_kept, "the forward pass kept every image");
+    /// Propagates `derivatives`, in rows of [`Convolutions::width`], through a image_tape that was kept, and adds to each layer's gradient.
+    pub fn backward(&self, image_tape: &mut ConvolutionTape, derivatives: &[f32], gradients: &mut Vec<Gradient>) {
+        assert!(image_tape.is_kept, "the forward pass kept every image");
         gradients.resize_with(self.layers.len(), Gradient::default);
         let (mut first, mut offset) = (0, 0);
         for tower in &self.towers {
             let (last, width) = (first + tower.len() - 1, tower[tower.len() - 1].outputs);
-            let rows = film.tapes[last].outputs_and_slopes().1.chunks_exact_mut(width);
-            rows.zip(slopes.chunks_exact(self.width())).for_each(|(to, from)| to.copy_from_slice(&from[offset..][..width]));
+            let rows = image_tape.tapes[last].outputs_and_derivatives().1.chunks_exact_mut(width);
+            rows.zip(derivatives.chunks_exact(self.width())).for_each(|(to, from)| to.copy_from_slice(&from[offset..][..width]));
             for (i, stage) in (first..last + 1).zip(tower).rev() {
-                let (lower, own) = film.tapes.split_at_mut(i);
+                let (lower, own) = image_tape.tapes.split_at_mut(i);
                 self.layers[i].backward(&mut own[0], &mut gradients[i]);
                 gradients[i].mean_input = stage.mean_patch(&own[0]);
                 if i > first {
                     let mut patches = self.layers[i].finish_backward(&mut own[0]);
-                    let images = lower[i - 1].outputs_and_slopes().1.chunks_exact_mut(stage.numbers());
+                    let images = lower[i - 1].outputs_and_derivatives().1.chunks_exact_mut(stage.numbers());
                     simd::vectorised(
                         #[inline(always)]
                         || images.for_each(|image| stage.fold(&mut patches, image)),

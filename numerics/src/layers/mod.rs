@@ -132,7 +132,7 @@ pub struct Tape {
     rows: usize,
     inputs: Floats,
     records: Vec<Record>,
-    slopes: Floats,
+    derivatives: Floats,
     spare: Floats,
     discarded: Floats,
 }
@@ -144,10 +144,10 @@ impl Tape {
     }
 
     /// The outputs, and zeroed places for an objective's derivatives by them. A backward pass does not read the outputs.
-    pub fn outputs_and_slopes(&mut self) -> (&mut [f32], &mut [f32]) {
+    pub fn outputs_and_derivatives(&mut self) -> (&mut [f32], &mut [f32]) {
         let outputs = &mut self.records.last_mut().expect("a forward pass came first").activations;
-        let slopes = self.slopes.zeroed(outputs.len());
-        (outputs, slopes)
+        let derivatives = self.derivatives.zeroed(outputs.len());
+        (outputs, derivatives)
     }
 
     /// The outputs, to be changed in place.
@@ -310,7 +310,7 @@ impl Mlp {
         }
     }
 
-    /// Propagates the slopes of [`Tape::outputs_and_slopes`], and adds the derivatives by the parameters to `gradient`.
+    /// Propagates the derivatives of [`Tape::outputs_and_derivatives`], and adds the derivatives by the parameters to `gradient`.
     pub fn backward(&self, tape: &mut Tape, gradient: &mut Gradient) {
         gradient.layers.resize_with(self.layers.len(), Floats::default);
         for i in (0..self.layers.len()).rev() {
@@ -321,12 +321,12 @@ impl Mlp {
             }
             self.undo_activation(tape, i, Some(by_rest));
             let (below, stride) = self.below(&tape.inputs, &tape.records, i);
-            for (block, (below, slopes)) in
-                below.chunks(CACHED_ROWS * stride).zip(tape.slopes.chunks(CACHED_ROWS * width)).enumerate()
+            for (block, (below, derivatives)) in
+                below.chunks(CACHED_ROWS * stride).zip(tape.derivatives.chunks(CACHED_ROWS * width)).enumerate()
             {
                 match gradient.is_started || block > 0 {
-                    true => simd::multiply(by_weights, Left::transposed(below, stride), slopes, width, None),
-                    false => simd::product(by_weights, Left::transposed(below, stride), slopes, width),
+                    true => simd::multiply(by_weights, Left::transposed(below, stride), derivatives, width, None),
+                    false => simd::product(by_weights, Left::transposed(below, stride), derivatives, width),
                 }
             }
             if i > 0 {
@@ -336,22 +336,22 @@ impl Mlp {
         gradient.is_started = true;
     }
 
-    /// After [`Mlp::backward`], the slopes by the inputs that [`Mlp::trainable`] named, row by row.
+    /// After [`Mlp::backward`], the derivatives by the inputs that [`Mlp::trainable`] named, row by row.
     pub fn finish_backward<'t>(&self, tape: &'t mut Tape) -> impl Iterator<Item = &'t [f32]> + use<'t> {
         self.undo_weights(tape, 0);
         self.descend(tape, 0)
     }
 
-    /// Propagates the slopes of [`Tape::outputs_and_slopes`] to the inputs that [`Mlp::trainable`] named, row by row.
-    pub fn input_slopes<'t>(&self, tape: &'t mut Tape) -> impl Iterator<Item = &'t [f32]> + use<'t> {
+    /// Propagates the derivatives of [`Tape::outputs_and_derivatives`] to the inputs that [`Mlp::trainable`] named, row by row.
+    pub fn input_derivatives<'t>(&self, tape: &'t mut Tape) -> impl Iterator<Item = &'t [f32]> + use<'t> {
         self.descend(tape, self.layers.len())
     }
 
     /// The same for the objective Σ `weights` · [`Mlp::features`].
-    pub fn feature_slopes<'t>(&self, tape: &'t mut Tape, weights: &[f32]) -> impl Iterator<Item = &'t [f32]> + use<'t> {
+    pub fn feature_derivatives<'t>(&self, tape: &'t mut Tape, weights: &[f32]) -> impl Iterator<Item = &'t [f32]> + use<'t> {
         let last = self.layers.len() - 1;
         let (count, width) = self.layers[last].reach;
-        for row in tape.slopes.zeroed(tape.rows * width).chunks_exact_mut(width) {
+        for row in tape.derivatives.zeroed(tape.rows * width).chunks_exact_mut(width) {
             row[..count].copy_from_slice(&weights[..count]);
         }
         self.descend(tape, last)
@@ -363,37 +363,37 @@ impl Mlp {
             self.undo_weights(tape, i);
         }
         let (count, width) = self.layers[0].reach;
-        tape.slopes.chunks_exact(width).map(move |row| &row[..count])
+        tape.derivatives.chunks_exact(width).map(move |row| &row[..count])
     }
 
-    /// From the slopes by a layer's activations to those by its weighted sums. Adds those by its bias and gain to `by_rest`.
+    /// From the derivatives by a layer's activations to those by its weighted sums. Adds those by its bias and gain to `by_rest`.
     fn undo_activation(&self, tape: &mut Tape, layer: usize, by_rest: Option<&mut [f32]>) {
-        let (shape, record, slopes) = (self.layers[layer].shape, &tape.records[layer], &mut tape.slopes[..]);
+        let (shape, record, derivatives) = (self.layers[layer].shape, &tape.records[layer], &mut tape.derivatives[..]);
         if shape.has_gain() {
             let gain = &self.layers[layer].split().1[shape.width()..];
             let gradient = by_rest.unwrap_or_else(|| tape.discarded.zeroed(2 * shape.width()));
             let Record { sums, scales, activations } = record;
-            return normalised::Backward { slopes, sums, activations, scales, gain, units: shape.outputs, gradient }.run();
+            return normalised::Backward { derivatives, sums, activations, scales, gain, units: shape.outputs, gradient }.run();
         }
         simd::vectorised(
             #[inline(always)]
             || {
                 if shape.activation.is_some() {
-                    slopes.iter_mut().zip(&*record.activations).for_each(|(slope, y)| *slope *= y.mul_add(-y, 1.0));
+                    derivatives.iter_mut().zip(&*record.activations).for_each(|(slope, y)| *slope *= y.mul_add(-y, 1.0));
                 }
                 if let Some(by_bias) = by_rest {
-                    slopes.chunks_exact(shape.width()).for_each(|row| simd::add_scaled(by_bias, 1.0, row));
+                    derivatives.chunks_exact(shape.width()).for_each(|row| simd::add_scaled(by_bias, 1.0, row));
                 }
             },
         );
     }
 
-    /// From the slopes by a layer's weighted sums to those by its inputs.
+    /// From the derivatives by a layer's weighted sums to those by its inputs.
     fn undo_weights(&self, tape: &mut Tape, layer: usize) {
         let Layer { shape, reach: (_, width), transposed, .. } = &self.layers[layer];
         assert!(*width > 0, "the network was made trainable");
-        simd::product(tape.spare.reuse(tape.rows * width), Left::rows(&tape.slopes, shape.width()), transposed, *width);
-        std::mem::swap(&mut tape.slopes, &mut tape.spare);
+        simd::product(tape.spare.reuse(tape.rows * width), Left::rows(&tape.derivatives, shape.width()), transposed, *width);
+        std::mem::swap(&mut tape.derivatives, &mut tape.spare);
     }
 }
 

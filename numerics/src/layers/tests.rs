@@ -71,8 +71,8 @@ fn weighted(shapes: &[Shape], layers: usize, parameters: &[f64], inputs: &[f64])
     inputs.chunks(INPUTS).map(row).sum()
 }
 
-fn set_slopes(network: &Mlp, tape: &mut Tape) {
-    for row in tape.outputs_and_slopes().1.chunks_mut(network.width()) {
+fn set_derivatives(network: &Mlp, tape: &mut Tape) {
+    for row in tape.outputs_and_derivatives().1.chunks_mut(network.width()) {
         row[..OUTPUTS].copy_from_slice(&singles(&numbers(OUTPUTS, 2.0)));
     }
 }
@@ -96,7 +96,7 @@ fn parameter_gradients_match_finite_differences_and_add_up() {
             if pass == 1 {
                 gradient.clear();
             }
-            set_slopes(network, tape);
+            set_derivatives(network, tape);
             network.backward(tape, &mut gradient);
         }
         network.add_gradient(&gradient, &mut total);
@@ -105,22 +105,22 @@ fn parameter_gradients_match_finite_differences_and_add_up() {
 }
 
 #[test]
-fn input_slopes_match_finite_differences() {
+fn input_derivatives_match_finite_differences() {
     for_each_network(|shapes, parameters, inputs, network, tape| {
-        set_slopes(network, tape);
-        let found: Vec<f64> = network.input_slopes(tape).flatten().map(|&x| x.into()).collect();
+        set_derivatives(network, tape);
+        let found: Vec<f64> = network.input_derivatives(tape).flatten().map(|&x| x.into()).collect();
         assert_is_derivative(&found, inputs, |inputs| weighted(shapes, shapes.len(), parameters, inputs));
 
         let last = shapes.len() - 1;
         let weights = singles(&numbers(shapes[last].inputs, 2.0));
-        let found: Vec<f64> = network.feature_slopes(tape, &weights).flatten().map(|&x| x.into()).collect();
+        let found: Vec<f64> = network.feature_derivatives(tape, &weights).flatten().map(|&x| x.into()).collect();
         assert_is_derivative(&found, inputs, |inputs| weighted(shapes, last, parameters, inputs));
     });
 }
 
 mod convolutions {
     use super::*;
-    use crate::layers::convolution::{Convolutions, Film, Stage};
+    use crate::layers::convolution::{ConvolutionTape, Convolutions, Stage};
 
     /// The sides are not whole numbers of strides, so the last patches overlap the ones before.
     const TOWER: [Stage; 3] = [
@@ -156,17 +156,17 @@ mod convolutions {
             (0..4).flat_map(|i| plain_features(&parameters[i % 2 * size..][..size], image(i / 2, i % 2))).collect()
         };
         let towers = Convolutions::new(vec![TOWER.to_vec(); 2], &singles(&parameters)).trainable();
-        let (mut film, mut features) = (Film::default(), [0.0; 64]);
+        let (mut image_tape, mut features) = (ConvolutionTape::default(), [0.0; 64]);
         for is_kept in [false, true] {
-            film.is_kept = is_kept;
+            image_tape.is_kept = is_kept;
             let mut rows: Vec<&mut [f32]> = features.chunks_mut(32).collect();
-            towers.forward(&mut film, &mut rows, |row, tower, pixels| pixels.copy_from_slice(&singles(image(row, tower))));
+            towers.forward(&mut image_tape, &mut rows, |row, tower, pixels| pixels.copy_from_slice(&singles(image(row, tower))));
             assert!(
                 features.iter().zip(expected(&parameters)).all(|(&found, expected)| (f64::from(found) - expected).abs() < 1e-3)
             );
         }
         let (mut gradients, mut total) = (Vec::new(), vec![0.0; parameters.len()]);
-        towers.backward(&mut film, &singles(&weights), &mut gradients);
+        towers.backward(&mut image_tape, &singles(&weights), &mut gradients);
         towers.add_gradients(&gradients, &mut total);
         assert_is_derivative(&total, &parameters, |parameters| crate::vector::dot(&expected(parameters), &weights));
     }

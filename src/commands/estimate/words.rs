@@ -2,7 +2,7 @@
 
 use crate::terminal::{number, table};
 use fitgrad_common::error::listed;
-use fitgrad_learner::estimate::{Advice, Estimate, Interval};
+use fitgrad_learner::offline::estimate::{Advice, Estimate, Interval};
 
 /// The most decisions that are named.
 pub(super) const MOST_ADVICE: usize = 8;

@@ -109,7 +109,7 @@ fn actions(policy: &Network, across: (f64, f64), up: (f64, f64)) -> String {
             observation.iter_mut().zip(point).for_each(|(x, value)| *x = value);
             let outputs = pass.forward(policy, [(&Observations::Doubles(observation.clone()), 0)].into_iter());
             let Actions::Discrete(labels) = &policy.spaces.actions else { return Some((outputs[0].into(), String::new())) };
-            policy.chances(outputs, &[], &mut probabilities);
+            policy.probabilities(outputs, &[], &mut probabilities);
             let best = likeliest(&probabilities);
             Some(((best as f64 + 0.2).powi(2), labels[best].chars().take(2).collect()))
         })

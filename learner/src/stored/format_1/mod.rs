@@ -6,11 +6,11 @@
 mod types;
 
 use super::checkpoint::{Checkpoint, ReplayIndex};
-use crate::experience::replay::Episode;
-use crate::network::schedule::Schedule;
-use crate::network::selection::{Candidate, Selection};
+use crate::dual::multipliers::{Multiplier, Multipliers};
+use crate::phases::schedule::Schedule;
+use crate::phases::selection::{Candidate, Selection};
+use crate::replay::Episode;
 use crate::sections::{self, Sections};
-use crate::utility::multipliers::{Multiplier, Multipliers};
 use fitgrad_common::episodes::{Episodes, Steps, VectorSteps};
 use fitgrad_common::error::Context;
 use fitgrad_common::observations::Observations;

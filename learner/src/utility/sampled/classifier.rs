@@ -7,7 +7,7 @@ use super::Sample;
 use crate::learning::Learning;
 use crate::optimizer::adam::Adam;
 use fitgrad_common::policy::network::first_parameters;
-use fitgrad_common::random::{Random, Urn};
+use fitgrad_common::random::{Random, WeightedSampler};
 use fitgrad_numerics::layers::{Activation, Gradient, Mlp, Shape, Tape};
 use rand::RngExt;
 use rayon::prelude::*;
@@ -54,7 +54,7 @@ impl Classifier {
         if weights.values.is_empty() {
             weights.values = first_parameters(&shapes, self.means.len(), random);
         }
-        let urns = samples.map(|sample| Urn::new(sample.masses.clone()));
+        let urns = samples.map(|sample| WeightedSampler::new(sample.masses.clone()));
         let mut layers = Mlp::new(&shapes, &weights.values).trainable(0);
         let (mut tape, mut gradient) = (Tape::default(), Gradient::default());
         for _ in 0..steps {
@@ -66,9 +66,9 @@ impl Classifier {
                 self.write(positive.iter().zip(negative).map(|(one, other)| other + share * (one - other)), inputs);
             }
             layers.forward(&mut tape);
-            let (logits, slopes) = tape.outputs_and_slopes();
+            let (logits, derivatives) = tape.outputs_and_derivatives();
             for (row, share) in shares.iter().enumerate() {
-                slopes[row * layers.width()] = share - (1.0 + (-logits[row * layers.width()]).exp()).recip();
+                derivatives[row * layers.width()] = share - (1.0 + (-logits[row * layers.width()]).exp()).recip();
             }
             gradient.clear();
             layers.backward(&mut tape, &mut gradient);

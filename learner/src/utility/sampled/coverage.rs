@@ -39,7 +39,7 @@ impl PolynomialCoverage {
         let padded = simd::padded(width);
         let mut directions = vec![0.0; width * padded];
         vectors.indexed_iter().for_each(|((i, j), x)| directions[i * padded + j] = (x * weights[j].sqrt()) as f32);
-        let pay = move |points: &[f32]| {
+        let rewards = move |points: &[f32]| {
             let (mut paid, mut along) = (Vec::new(), vec![0.0; ROWS * padded]);
             for block in points.chunks(ROWS * width) {
                 let along = &mut along[..block.len() / width * padded];
@@ -48,7 +48,7 @@ impl PolynomialCoverage {
             }
             paid
         };
-        Plane { pay: Box::new(pay), done: 0.0, constant: 0.0 }
+        Plane { rewards: Box::new(rewards), done: 0.0, constant: 0.0 }
     }
 }
 

@@ -39,8 +39,8 @@ impl Sampled for Entropy {
         let (similarity, total) = (Similarity::new(sample, vec![factor; self.width()]), sample.total());
         // Where points repeat, one that the sample lacks is about as likely as its rarest.
         let rarest = RAREST.max((1.0 - sample.novelty()) * extent(sample.masses.iter().copied()).0 / total);
-        let pay = move |points: &[f32]| similarity.at(points).iter().map(|near| -near.max(rarest).ln() / total).collect();
-        Plane { pay: Box::new(pay), done: -(sample.done / total).max(RAREST).ln() / total, constant: 0.0 }
+        let rewards = move |points: &[f32]| similarity.at(points).iter().map(|near| -near.max(rarest).ln() / total).collect();
+        Plane { rewards: Box::new(rewards), done: -(sample.done / total).max(RAREST).ln() / total, constant: 0.0 }
     }
 
     /// The same at the scale of the recent points themselves, so that it is smooth, and alike in any unit.
@@ -52,11 +52,11 @@ impl Sampled for Entropy {
         let (usual, total) = (dot(&sample.masses, &surprise(&sample.points)) / sample.live(), sample.total());
         // A few steps in new places must not stretch the critic's range.
         let knee = usual + learning.surprise_knee;
-        let pay =
+        let rewards =
             move |points: &[f32]| surprise(points).iter().map(|&z| (z.min(knee) + (z - knee).max(0.0).ln_1p()) / total).collect();
         // An end that has become rare would be worth seeking, and then be found too often.
         let done = (-(sample.done / total).ln()).min(usual - learning.ending_margin);
-        Plane { pay: Box::new(pay), done: done / total, constant: 0.0 }
+        Plane { rewards: Box::new(rewards), done: done / total, constant: 0.0 }
     }
 
     fn has_outliers(&self) -> bool {

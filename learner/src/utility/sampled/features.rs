@@ -62,7 +62,7 @@ impl Checked {
         (gradient, constant)
     }
 
-    /// The gradient of a concave function lies between its slopes to either side, also at a kink.
+    /// The gradient of a concave function lies between its derivatives to either side, also at a kink.
     fn verify(&self, expected: &[f64], value: f64, gradient: &[f64]) -> Result<()> {
         for turn in 1..=4 {
             let step: Vec<f64> = (1..).zip(expected).map(|(j, x)| 1e-4 * x * f64::from(j * j * turn).sin()).collect();
@@ -152,11 +152,11 @@ impl Sampled for ExpectedFeatures {
 
     fn tangent(&self, sample: &Sample) -> Plane<'_> {
         let (gradient, constant) = self.function.tangent(&scaled(sample.live(), &sample.means()));
-        let pay = move |points: &[f32]| {
+        let rewards = move |points: &[f32]| {
             let of = |point: &[f32]| point.iter().zip(&gradient).map(|(&x, slope)| f64::from(x) * slope).sum();
             points.chunks_exact(gradient.len()).map(of).collect()
         };
-        Plane { pay: Box::new(pay), done: 0.0, constant }
+        Plane { rewards: Box::new(rewards), done: 0.0, constant }
     }
 
     fn check(&self) -> Result<()> {

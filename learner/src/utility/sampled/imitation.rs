@@ -91,16 +91,16 @@ impl Sampled for Imitation {
         // As on a table, q has a little of every cell. Here there are as many cells as demonstrated points.
         let (floor, total) = (UNIFORM_SHARE / (1 + shown.masses.len()) as f64, sample.total());
         let log_ratio = move |q: f64, d: f64| (((1.0 - UNIFORM_SHARE) * q + floor) / d.max(floor)).ln() / total;
-        let pay =
+        let rewards =
             move |points: &[f32]| of_shown.at(points).into_iter().zip(of_own.at(points)).map(|(q, d)| log_ratio(q, d)).collect();
-        Plane { pay: Box::new(pay), done: log_ratio(shown.done / total, sample.done / total), constant: 0.0 }
+        Plane { rewards: Box::new(rewards), done: log_ratio(shown.done / total, sample.done / total), constant: 0.0 }
     }
 
     fn shadow_reward(&self, memory: &Memory, learning: &Learning) -> Plane<'_> {
         let (total, limit) = (self.classified.total(), learning.log_ratio_limit);
         let logits = self.classifier.logits(&memory.weights, learning);
-        let pay = move |points: &[f32]| logits(points).iter().map(|logit| limit * (logit / limit).tanh() / total).collect();
-        Plane { pay: Box::new(pay), done: 0.0, constant: 0.0 }
+        let rewards = move |points: &[f32]| logits(points).iter().map(|logit| limit * (logit / limit).tanh() / total).collect();
+        Plane { rewards: Box::new(rewards), done: 0.0, constant: 0.0 }
     }
 
     fn descend(&self, memory: &mut Memory, steps: f64, learning: &Learning, random: &mut Random) {

@@ -30,12 +30,12 @@ use fitgrad_numerics::vector::dot;
 use serde::{Deserialize, Serialize};
 
 /// z at each of some points.
-pub type Pay<'a> = Box<dyn Fn(&[f32]) -> Vec<f64> + Sync + 'a>;
+pub type Rewards<'a> = Box<dyn Fn(&[f32]) -> Vec<f64> + Sync + 'a>;
 
 /// A shadow reward. With its `constant`, it is a plane above the utility.
 pub struct Plane<'a> {
     /// What a step pays.
-    pub pay: Pay<'a>,
+    pub rewards: Rewards<'a>,
     /// What a step after termination would pay.
     pub done: f64,
     /// -F\*(z).
@@ -45,7 +45,7 @@ pub struct Plane<'a> {
 impl Plane<'_> {
     /// ⟨λ, z⟩ - F\*(z).
     pub fn at(&self, sample: &Sample) -> f64 {
-        dot(&sample.masses, &(self.pay)(&sample.points)) + self.done * sample.done + self.constant
+        dot(&sample.masses, &(self.rewards)(&sample.points)) + self.done * sample.done + self.constant
     }
 }
 
@@ -118,14 +118,14 @@ pub(crate) fn crossed(utility: &dyn Sampled, groups: &[Sample]) -> Vec<f64> {
 }
 
 /// A [`Sampled`] utility as a term of a goal. Its estimate is put at `place` of an occupancy.
-pub struct Estimated {
+pub struct SampledTerm {
     /// The place.
     pub place: usize,
     /// The utility.
     pub utility: Box<dyn Sampled>,
 }
 
-impl Utility for Estimated {
+impl Utility for SampledTerm {
     fn value(&self, occupancy: &[f64]) -> f64 {
         occupancy[self.place]
     }

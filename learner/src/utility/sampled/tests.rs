@@ -3,9 +3,9 @@
 use super::*;
 use crate::cells::Cells;
 use crate::examples::{problem, rollouts};
-use crate::experience::numbered::{as_vectors, vectorise};
 use crate::objective::Objective;
 use crate::problem::Problem;
+use crate::replay::numbered::{as_vectors, vectorise};
 use crate::utility::{Coverage, Divergence};
 use fitgrad_common::episodes::{Steps, VectorSteps};
 use fitgrad_common::observations::Observations;
@@ -61,8 +61,8 @@ fn on_a_table_entropy_and_its_shadow_reward_are_the_exact_ones() {
 
     let learning = Learning { surprise_knee: 100.0, ending_margin: 0.0, ..Learning::default() };
     let plane = entropy.shadow_reward(&Memory { recent, ..Memory::default() }, &learning);
-    let expected = problem.cells.pay(&episodes, &exact.tangent(&occupancy, 0.0).shadow_reward);
-    for (found, expected) in (plane.pay)(&entropy.points(&vectors)).iter().zip(expected) {
+    let expected = problem.cells.rewards(&episodes, &exact.tangent(&occupancy, 0.0).shadow_reward);
+    for (found, expected) in (plane.rewards)(&entropy.points(&vectors)).iter().zip(expected) {
         assert!((found - plane.done - expected).abs() < 1e-3, "{found} less {} is not {expected}", plane.done);
     }
 }
@@ -81,8 +81,8 @@ fn on_a_table_imitation_has_the_exact_value_and_its_classifier_the_exact_log_rat
     let recent = sample_of(&imitation, &vectors, problem.objective, imitation.weighing());
     let (mut memory, learning) = (Memory { past: recent.clone(), recent, ..Memory::default() }, Learning::default());
     (0..5).for_each(|round| imitation.descend(&mut memory, 4000.0, &learning, &mut stream(0, Purpose::Update, round)));
-    let found = (imitation.shadow_reward(&memory, &learning).pay)(&imitation.points(&vectors));
-    let expected = problem.cells.pay(&episodes, &exact.tangent(&occupancy, 0.0).shadow_reward);
+    let found = (imitation.shadow_reward(&memory, &learning).rewards)(&imitation.points(&vectors));
+    let expected = problem.cells.rewards(&episodes, &exact.tangent(&occupancy, 0.0).shadow_reward);
     let share = disagreement(&found, &expected, &step_weights(&episodes, problem.objective));
     assert!(share < 0.4, "{share}");
 }
@@ -116,7 +116,7 @@ fn a_gaussians_entropy_is_the_differential_one_over_the_kernels_area_and_its_sha
         // ∫ (1 + r²/4)⁻⁴ is 4π/3, in resolutions of 0.2.
         let expected = (std::f64::consts::TAU * 1f64.exp() * 1.5 * 1.5 / (4.0 * std::f64::consts::PI / 3.0 * 0.04)).ln();
         assert!(unit < 1.0 || (entropy.tangent(&recent).at(&recent) - expected).abs() < 0.1);
-        (entropy.shadow_reward(&Memory { recent, ..Memory::default() }, &Learning::default()).pay)(&entropy.points(&episodes))
+        (entropy.shadow_reward(&Memory { recent, ..Memory::default() }, &Learning::default()).rewards)(&entropy.points(&episodes))
     });
     assert!(paid[0].iter().zip(&paid[1]).all(|(a, b)| (a - b).abs() < 1e-3));
 }
