@@ -160,7 +160,7 @@ async fn listen(
         let command = Command::decode(message, spaces.as_ref())?;
         match (&command, supervisor) {
             (Command::Setup(_, environment), _) => spaces = Some(environment.1.spaces.clone()),
-            (Command::Order(order), _) => first = order.first,
+            (Command::Order(order, _), _) => first = order.first,
             (Command::Restart, Some(supervisor)) => {
                 let part = Report { first, answer: Answer::Hung }.encode();
                 _ = reports.try_send(Frame { part, last: true });
@@ -210,9 +210,13 @@ fn serve(runtime: &Runtime, reports: mpsc::Sender<Frame>, commands: Streaming<Fr
         if matches!(&command, Command::Setup(_, environment) if matches!(environment.0, Recipe::Hosted(_))) {
             memory = supervisor.is_some().then(Memory::default);
         }
-        let is_order = matches!(command, Command::Order(_));
+        let (is_order, simulators) = (matches!(command, Command::Order(..)), worker.simulators());
         // A failed send shows as an error from the listener, unless the run's end is waiting there.
         _ = worker.obey(command, &mut send);
+        // A further simulator is no leak.
+        if worker.simulators() > simulators {
+            memory = memory.map(|_| Memory::default());
+        }
         if let Some(mebibytes) = memory.as_mut().filter(|_| is_order).and_then(Memory::leaked) {
             tracing::warn!("actor {} has grown by {mebibytes} MiB; does the simulator leak?", client.name);
             std::thread::sleep(FAREWELL);

@@ -2,7 +2,7 @@
 
 use crate::environments::Host;
 use crate::rollout::{Cadence, Outlet, Rollouts};
-use fitgrad_common::work::Order;
+use fitgrad_common::work::{Order, Placement};
 use fitgrad_common::{Error, Result, fail};
 use fitgrad_proto::messages::{Answer, Command, Report};
 use std::sync::Arc;
@@ -13,13 +13,14 @@ pub struct Worker {
     cadence: Cadence,
     /// The environment, or why it could not be made. The learner hears of that with each order.
     rollouts: Result<Rollouts>,
-    has_reported: bool,
+    /// How many simulators orders have named.
+    simulators: u32,
 }
 
 impl Worker {
     /// A worker that has not been set up.
     pub fn new(host: Host, cadence: Cadence) -> Self {
-        Self { host, cadence, rollouts: Err(Error::Failure("an order came before the setup".into())), has_reported: false }
+        Self { host, cadence, rollouts: Err(Error::Failure("an order came before the setup".into())), simulators: 0 }
     }
 
     /// Carries out a command. An order has reports, and is given up if one cannot be sent.
@@ -39,23 +40,35 @@ impl Worker {
                     rollouts.follow(Arc::unwrap_or_clone(policy), false);
                 }
             }
-            Command::Order(order) => return self.carry_out(order, &mut |answer| send(Report { first: order.first, answer })),
+            Command::Order(order, placement) => {
+                return self.carry_out(order, &placement, &mut |answer| send(Report { first: order.first, answer }));
+            }
             Command::Restart | Command::Finish => {}
         }
         Ok(())
     }
 
-    fn carry_out(&mut self, order: Order, send: &mut dyn FnMut(Answer) -> Result<()>) -> Result<()> {
-        // The learner is far more patient with making a simulator than with its steps, so it is told when that is over.
-        if !std::mem::replace(&mut self.has_reported, true) {
-            send(Answer::Segments(Vec::new()))?;
-        }
-        let rolled = self.rollouts.as_mut().map_err(|error| error.clone()).and_then(|rollouts| {
-            rollouts.stream(order, Some(Outlet::new(self.cadence, &mut |segments| send(Answer::Segments(segments)))))
-        });
-        match rolled {
-            Ok(episodes) => episodes.map_or(Ok(()), |episodes| send(Answer::Episodes(episodes))),
-            Err(error) => send(Answer::Failure(error)),
-        }
+    /// How many simulators it has made.
+    pub fn simulators(&self) -> u32 {
+        self.simulators
+    }
+
+    fn carry_out(&mut self, order: Order, placement: &Placement, send: &mut dyn FnMut(Answer) -> Result<()>) -> Result<()> {
+        let mut answer = || {
+            let rollouts = self.rollouts.as_mut().map_err(|error| error.clone())?;
+            // The learner is far more patient with making a simulator than with its steps, so it is told when that is over.
+            if placement.simulator >= self.simulators {
+                rollouts.open(placement.simulator, &self.host)?;
+                self.simulators = placement.simulator + 1;
+                send(Answer::Segments(Vec::new()))?;
+            }
+            let mut send_segments = |segments| send(Answer::Segments(segments));
+            let outlet = Outlet::new(self.cadence, &mut send_segments);
+            Ok(match order.steps {
+                Some(_) => (!rollouts.stream_pausing(order, placement, &self.host, outlet)?).then_some(Answer::Diverged),
+                None => rollouts.stream(order, Some(outlet))?.map(Answer::Episodes),
+            })
+        };
+        answer().unwrap_or_else(|error| Some(Answer::Failure(error))).map_or(Ok(()), send)
     }
 }

@@ -1,46 +1,63 @@
 //! Puts an order's segments together.
 
-use fitgrad_common::episodes::{Episodes, VectorSteps};
 use fitgrad_common::segments::{Segment, Widths};
 use fitgrad_common::work::Order;
 use fitgrad_common::{Result, fail};
 
-/// What one actor has sent of one order.
+/// How much of an order has arrived.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Count {
+    ended: u32,
+    steps: usize,
+}
+
+impl Count {
+    pub(super) fn add(&mut self, segments: &[Segment]) {
+        self.ended += segments.iter().filter(|segment| segment.is_last).count() as u32;
+        self.steps += segments.iter().map(|segment| segment.steps.len()).sum::<usize>();
+    }
+
+    /// Whether that is all of `order`.
+    pub(super) fn completes(self, order: Order) -> bool {
+        self.ended >= order.count || order.steps.is_some_and(|steps| self.steps >= steps as usize)
+    }
+}
+
+/// What one actor has sent of one order: a segment of each episode that has begun.
 #[derive(Default)]
 pub(super) struct Assembly {
-    /// Each episode that has begun, and whether it has ended.
-    episodes: Vec<(VectorSteps, bool)>,
-    ended: u32,
+    episodes: Vec<Segment>,
+    count: Count,
 }
 
 impl Assembly {
-    /// Adds `segments`, and returns the episodes of `order` if they are now whole.
-    pub(super) fn add(&mut self, order: Order, segments: Vec<Segment>, widths: Widths) -> Result<Option<Episodes>> {
+    /// Adds `segments`, and returns a segment of each episode of `order` if that is now complete.
+    pub(super) fn add(&mut self, order: Order, segments: Vec<Segment>, widths: Widths) -> Result<Option<Vec<Segment>>> {
+        self.count.add(&segments);
+        if order.steps.is_some_and(|steps| self.count.steps > steps as usize) {
+            fail!("the segments have more steps than were ordered");
+        }
         for Segment { place, steps, is_last } in segments {
-            if place >= order.count {
+            let ended = self.episodes.len() - usize::from(self.episodes.last().is_some_and(|last| !last.is_last));
+            if place >= order.count || order.steps.is_some() && place as usize != ended {
                 fail!("a segment is of an episode that was not ordered");
             }
-            self.episodes.resize_with(self.episodes.len().max(place as usize + 1), Default::default);
-            let (episode, has_ended) = &mut self.episodes[place as usize];
-            if *has_ended || episode.len() + steps.len() + usize::from(!is_last) > order.cut as usize {
+            while self.episodes.len() <= place as usize {
+                self.episodes.push(Segment { place: self.episodes.len() as u32, steps: Default::default(), is_last: false });
+            }
+            let episode = &mut self.episodes[place as usize];
+            let before = episode.steps.len() + if place == 0 { order.taken as usize } else { 0 };
+            if episode.is_last || before + steps.len() + usize::from(!is_last) > order.cut as usize {
                 fail!("a segment goes on past the end of its episode");
             }
-            widths.splice(episode, steps);
-            *has_ended = is_last;
-            self.ended += u32::from(is_last);
+            widths.splice(&mut episode.steps, steps);
+            episode.is_last = is_last;
         }
-        let is_whole = self.ended == order.count;
-        Ok(is_whole.then(|| Episodes::of_each(std::mem::take(self).episodes.into_iter().map(|(steps, _)| steps).collect())))
+        Ok(self.count.completes(order).then(|| std::mem::take(self).episodes))
     }
 
-    /// Its episodes in order, up to the first that has not ended, and as much of that as there is.
-    pub(super) fn leading(&self) -> impl Iterator<Item = &VectorSteps> {
-        let ended = self.episodes.iter().take_while(|(_, has_ended)| *has_ended).count();
-        self.episodes.iter().take(ended + 1).map(|(steps, _)| steps)
-    }
-
-    /// The steps of those.
-    pub(super) fn step_count(&self) -> usize {
-        self.leading().map(VectorSteps::len).sum()
+    /// Its first episodes, as far as they have ended.
+    pub(super) fn into_ended(self) -> Vec<Segment> {
+        self.episodes.into_iter().take_while(|episode| episode.is_last).collect()
     }
 }

@@ -1,22 +1,21 @@
 //! Hands out the ledger's episodes as orders, and takes each exactly once. It knows no sockets, and is handed the time.
 
-use crate::ledger::{Ledger, Part, key};
+mod choosing;
+
+use crate::assembly::Count;
+use crate::ledger::{Ledger, key};
+use crate::placement::{Home, Homes};
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::Policy;
-use fitgrad_common::segments::Widths;
-use fitgrad_common::work::{Order, episode_stream};
+use fitgrad_common::segments::{Segment, Widths};
+use fitgrad_common::work::{Order, Placement, episode_stream};
 use fitgrad_common::{Error, Result, fail};
+use fitgrad_learner::stream::{Delivery, Loss};
 use fitgrad_proto::messages::{Answer, Report};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-/// An order is sized to take about this long.
-const ORDER_TIME: f64 = 0.05;
-/// And to hold at most about this many steps, so that its columns stay in the cache.
-const ORDER_STEPS: f64 = (1 << 18) as f64;
-/// An order that would take less than this is not worth splitting among actors.
-const SHORTEST_ORDER: f64 = 0.002;
 /// An order is given to a second actor once its first has been silent for this long, and for four times the longest silence so far.
 const PATIENCE: Duration = Duration::from_secs(1);
 /// A simulator is taken to hang after this long, and ten times that silence. Each further try at the episode has three times as long.
@@ -39,8 +38,10 @@ struct Holding {
     order: Order,
     since: Duration,
     heard: Duration,
-    /// How many of its episodes have ended in segments.
-    ended: usize,
+    /// The actor's simulator that runs it.
+    simulator: u32,
+    /// How much of it has come in segments.
+    count: Count,
     /// Whether the order has been offered to others, and whether the actor has been told to restart.
     is_doubted: bool,
     is_recalled: bool,
@@ -52,7 +53,9 @@ struct Actor {
     holds: Option<Holding>,
     /// Its recent seconds for a step.
     pace: Option<f64>,
-    /// Whether it has made its simulator, and whether that has given a whole order.
+    /// The simulators that its orders have named.
+    simulators: u32,
+    /// Whether it has made the last of those, and whether it has ever carried out an order.
     is_ready: bool,
     is_proven: bool,
     /// Its failures in a row.
@@ -69,8 +72,8 @@ pub enum Notice {
     Failed(String),
     /// An episode has failed on every try.
     Replaced(String),
-    /// A job is complete.
-    Completed,
+    /// An episode could not be rebuilt, for the first time in the run.
+    Diverged(String),
 }
 
 /// What the dispatcher needs to know of its run.
@@ -82,6 +85,8 @@ pub struct Terms {
     pub widths: Widths,
     /// The silence after which a simulator is taken to hang, if the user has said.
     pub step_timeout: Option<Duration>,
+    /// How many actors are expected to join.
+    pub actors: usize,
     /// The episodes that have arrived so far,
     pub arrived: u64,
     /// and those that have failed on every try.
@@ -107,6 +112,23 @@ pub struct Dispatcher {
     /// The longest that one has taken to be made.
     setup: Option<Duration>,
     losses: u32,
+    homes: Homes,
+    /// The most actors that there have been at once, and when that was first seen.
+    most_actors: (usize, Duration),
+    /// Whether the same seed and actions have led a simulator elsewhere, so that moving an episode would break it off.
+    has_diverged: bool,
+}
+
+/// An order for one actor.
+pub struct Assignment {
+    /// The actor's id.
+    pub actor: u64,
+    /// The episodes.
+    pub order: Order,
+    /// Where the actor is to run them.
+    pub placement: Placement,
+    /// The policy.
+    pub policy: Arc<Policy>,
 }
 
 impl Dispatcher {
@@ -129,6 +151,7 @@ impl Dispatcher {
     /// Removes an actor. Its order falls due at once.
     pub fn leave(&mut self, id: u64) -> Result<()> {
         self.idle.retain(|&other| other != id);
+        self.homes.evict(id);
         let Some(Actor { name, holds: Some(Holding { order, .. }), is_proven, .. }) = self.actors.remove(&id) else {
             return Ok(());
         };
@@ -153,49 +176,6 @@ impl Dispatcher {
     /// The name of each actor that holds an order, and when it was last heard.
     pub fn holders(&self) -> impl Iterator<Item = (&str, Duration)> {
         self.actors.values().filter_map(|actor| Some((actor.name.as_str(), actor.holds.as_ref()?.heard)))
-    }
-
-    fn have_all_failed(&self, part: &Part) -> bool {
-        self.actors.values().all(|actor| part.tries.failures.iter().any(|(name, _)| *name == actor.name))
-    }
-
-    /// The idle actor to give `part` to, or a new part. One that has failed it twice must wait until all others have.
-    fn candidate(&self, part: Option<&Part>, now: Duration) -> Option<usize> {
-        let failures =
-            |actor: &Actor| part.map_or(0, |part| part.tries.failures.iter().filter(|(name, _)| *name == actor.name).count());
-        // An actor whose simulator keeps failing gets little work unless all do, so that one broken machine ends no run.
-        let rested = |actor: &Actor| actor.rests_until <= now || self.actors.values().all(|other| other.rests_until > now);
-        let first =
-            |most: usize| self.idle.iter().map(|id| &self.actors[id]).position(|actor| failures(actor) <= most && rested(actor));
-        first(0).or_else(|| first(if self.have_all_failed(part?) { usize::MAX } else { 1 }))
-    }
-
-    /// The next order to send, to whom, and with which policy.
-    pub fn assign(&mut self, now: Duration) -> Option<(u64, Order, Arc<Policy>)> {
-        self.idle.front()?;
-        let overdue = self.ledger.due().find_map(|part| Some((self.candidate(Some(part), now)?, key(part.order))));
-        let (place, part) = overdue.or_else(|| {
-            self.ledger.next_job()?;
-            let place = self.candidate(None, now)?;
-            Some((place, self.carve(self.actors[&self.idle[place]].pace.or(self.pace))?))
-        })?;
-        self.notices.extend(overdue.map(|_| Notice::Reissued));
-        self.ledger.set_due(part, false);
-        let (id, order) = (self.idle.remove(place)?, self.ledger.order(part));
-        self.ledger.open(order)?.tries.issues += 1;
-        self.actors.get_mut(&id)?.holds =
-            Some(Holding { order, since: now, heard: now, ended: 0, is_doubted: false, is_recalled: false });
-        Some((id, order, self.ledger.job_of(part).policy.clone()))
-    }
-
-    fn carve(&mut self, pace: Option<f64>) -> Option<u64> {
-        let (job, rest) = self.ledger.next_job()?;
-        let length = job.length.max(1.0);
-        let within = |seconds: f64| pace.map_or(1.0, |pace| seconds / pace / length);
-        let fair = f64::from(job.order.count.div_ceil(self.actors.len() as u32)).max(within(SHORTEST_ORDER));
-        let most = within(ORDER_TIME).min(ORDER_STEPS / length).min(fair).max(1.0);
-        // Equal parts, so that no small remainder costs a message of its own.
-        Some(self.ledger.carve(job.order.first, rest.div_ceil((f64::from(rest) / most.ceil()).ceil() as u32)))
     }
 
     /// Offers the orders of silent actors to others, and returns the actors whose simulators seem to hang.
@@ -241,44 +221,108 @@ impl Dispatcher {
         let is_as_ordered = |episodes: &Episodes| {
             episodes.lengths.len() == order.count as usize && episodes.lengths.iter().all(|&length| length <= order.cut)
         };
-        let answer = match report.answer {
-            Answer::Episodes(episodes) if is_as_ordered(&episodes) => Ok(Some(episodes)),
-            Answer::Episodes(_) => Err(Error::Failure("the batch is not what was ordered".into())),
+        let simulator = holding.simulator;
+        let cause = match report.answer {
+            Answer::Episodes(episodes) if order.steps.is_none() && is_as_ordered(&episodes) => {
+                self.take_episodes(id, order, episodes, now);
+                return Ok(());
+            }
+            Answer::Episodes(_) => Error::Failure("the batch is not what was ordered".into()),
             Answer::Segments(segments) => {
-                holding.ended += segments.iter().filter(|segment| segment.is_last).count();
-                match self.ledger.open(order) {
-                    Some(part) => part.assemblies.entry(id).or_default().add(order, segments, self.terms.widths),
-                    None if holding.ended >= order.count as usize => {
+                holding.count.add(&segments);
+                let Some(part) = self.ledger.open(order) else {
+                    if holding.count.completes(order) {
                         self.release(id, None, now);
+                    }
+                    return Ok(());
+                };
+                match part.assemblies.entry(id).or_default().add(order, segments, self.terms.widths) {
+                    Ok(None) => return Ok(()),
+                    Ok(Some(segments)) if order.steps.is_some() => {
+                        self.release(id, Some(segments.iter().map(|segment| segment.steps.len()).sum()), now);
+                        self.take_segments(order, segments, Home { actor: id, simulator });
                         return Ok(());
                     }
-                    None => Ok(None),
+                    Ok(Some(segments)) => {
+                        self.take_episodes(
+                            id,
+                            order,
+                            Episodes::of_each(segments.into_iter().map(|own| own.steps).collect()),
+                            now,
+                        );
+                        return Ok(());
+                    }
+                    Err(cause) => {
+                        part.assemblies.remove(&id);
+                        cause
+                    }
                 }
             }
-            Answer::Failure(cause) => Err(cause),
+            Answer::Diverged if order.taken > 0 => {
+                self.release(id, None, now);
+                self.take_divergence(order);
+                return Ok(());
+            }
+            Answer::Diverged => Error::Failure("the order had no history to diverge from".into()),
+            Answer::Failure(cause) => cause,
             Answer::Hung => {
                 self.ledger.open(order).into_iter().for_each(|part| part.tries.hangs += 1);
                 // Its process is about to end, so it gets no other order.
                 actor.holds = None;
+                actor.rests_until = Duration::MAX;
+                self.homes.evict(id);
                 return self.blame(id, order, format!("the simulator gave no step for {} s, and is restarted", silent.as_secs()));
             }
         };
-        match answer {
-            Ok(None) => {}
-            Ok(Some(episodes)) => {
-                self.release(id, Some(episodes.step_count()), now);
-                self.terms.arrived += if self.ledger.is_open(order) { order.count.into() } else { 0 };
-                self.notices.extend(self.ledger.fill(order, episodes).then_some(Notice::Completed));
+        actor.holds = None;
+        actor.failures += 1;
+        actor.rests_until = now + REST * (1 << (actor.failures - 1).min(10)) - REST;
+        self.idle.push_back(id);
+        if self.ledger.is_open(order) && self.homes.of(order.first).is_some_and(|home| home.actor == id) {
+            self.homes.remove(order.first);
+        }
+        self.blame(id, order, cause.to_string())
+    }
+
+    /// Takes the whole `episodes` of `order` from an actor, unless they have come already.
+    fn take_episodes(&mut self, id: u64, order: Order, episodes: Episodes, now: Duration) {
+        self.release(id, Some(episodes.step_count()), now);
+        self.terms.arrived += if self.ledger.is_open(order) { order.count.into() } else { 0 };
+        self.ledger.fill(order, episodes);
+    }
+
+    /// Takes the `segments` of a lane's open `order`. If their last episode goes on, it is paused at `home`.
+    fn take_segments(&mut self, order: Order, segments: Vec<Segment>, home: Home) {
+        self.homes.remove(order.first);
+        if let Some(paused) = segments.last().filter(|segment| !segment.is_last) {
+            self.homes.insert(order.first + u64::from(paused.place), home);
+        }
+        self.terms.arrived += segments.len() as u64 - u64::from(order.taken > 0);
+        self.ledger.deliver(order, Delivery::Segments(segments));
+    }
+
+    /// After the history of `order` has diverged, its episode goes on where it is paused, or else ends.
+    fn take_divergence(&mut self, order: Order) {
+        if !std::mem::replace(&mut self.has_diverged, true) {
+            let what = self.describe(Order { count: 1, ..order });
+            self.notices.push(Notice::Diverged(format!(
+                "{what} took another course when its actions were repeated, so the simulator does not depend on its seed alone. \
+                 An episode whose actor is lost will end where it was"
+            )));
+        }
+        if !self.ledger.is_open(order) {
+            return;
+        }
+        match self.homes.of(order.first).filter(|&home| self.is_awaited(home)) {
+            Some(home) => {
+                let is_under_way = self.actors[&home.actor].holds.as_ref().is_some_and(|holding| holding.order == order);
+                self.ledger.set_due(order.first, !is_under_way);
             }
-            Err(cause) => {
-                actor.holds = None;
-                actor.failures += 1;
-                actor.rests_until = now + REST * (1 << (actor.failures - 1).min(10)) - REST;
-                self.idle.push_back(id);
-                return self.blame(id, order, cause.to_string());
+            None => {
+                self.homes.remove(order.first);
+                self.ledger.deliver(order, Delivery::Lost(Loss::Diverged));
             }
         }
-        Ok(())
     }
 
     /// Frees an actor that has carried out its order, in this many `steps` if they were kept.
@@ -311,15 +355,19 @@ impl Dispatcher {
         let (name, brief) = (actor.name.clone(), cause.lines().last().unwrap_or_default());
         self.notices.push(Notice::Failed(format!("actor {name}, on {what}: {brief}")));
         let Some(part) = self.ledger.open(order) else { return Ok(()) };
+        let ended = part.assemblies.remove(&id).unwrap_or_default().into_ended();
+        if order.steps.is_some() && !ended.is_empty() {
+            // The failure is then the first thing that the lane's next order meets.
+            self.take_segments(order, ended, Home { actor: id, simulator: 0 });
+            return Ok(());
+        }
         if order.count > 1 {
+            // Whoever else holds the order goes on with it, and so moves the episode past where it is paused.
+            self.homes.remove(order.first);
             self.ledger.halve(order);
             return Ok(());
         }
         part.tries.failures.push((name.clone(), actor.is_proven));
-        let sent = part.assemblies.remove(&id).unwrap_or_default();
-        if let Some(steps) = sent.leading().next().filter(|steps| steps.len() > part.tries.furthest.len()) {
-            part.tries.furthest = steps.clone();
-        }
         self.ledger.set_due(key(order), true);
         let part = self.ledger.due().find(|part| part.order == order).expect("it has just fallen due");
         let proven: BTreeSet<&String> =
@@ -327,7 +375,13 @@ impl Dispatcher {
         if part.tries.failures.len() < TRIES || proven.len() < TRIES && !self.have_all_failed(part) {
             return Ok(());
         }
-        self.ledger.replace(order);
+        if order.steps.is_some() {
+            self.homes.remove(order.first);
+            self.terms.arrived = self.terms.arrived.saturating_sub(u64::from(order.taken > 0));
+            self.ledger.deliver(order, Delivery::Lost(Loss::Failed));
+        } else {
+            self.ledger.replace(order);
+        }
         self.terms.failed += 1;
         self.notices.push(Notice::Replaced(format!("{what} failed on every try, and another takes its place: {brief}")));
         let Terms { arrived, failed, .. } = self.terms;

@@ -1,88 +1,115 @@
-//! Orders the tickets of a stint as its lanes come free, and gathers its windows.
+//! Orders the segments of a stream as its lanes come free, and gathers them into windows.
 
 use crate::ledger::{Job, Ledger};
 use fitgrad_common::segments::Widths;
-use fitgrad_learner::lanes::{Lane, Stint, Window};
+use fitgrad_common::work::History;
+use fitgrad_learner::stream::{Cursor, Delivery, Plan, Stream, Window};
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
 
-/// The actors' side of a stint. It runs up to a lag ahead of the learner's.
+/// How far one lane has been collected.
+struct Lane {
+    cursor: Cursor,
+    /// Of the episode under way.
+    history: Arc<History>,
+    /// The window that it is in, and its steps there.
+    window: u64,
+    steps: u32,
+    is_posted: bool,
+}
+
+/// A window that has been planned, and what has arrived of it.
+struct Pending {
+    plan: Plan,
+    window: Window,
+    /// The lanes that have taken all their steps.
+    complete: usize,
+}
+
+/// The actors' side of a stream. It runs up to a window ahead of the learner's.
 pub struct Feeder {
-    stint: Stint,
-    /// Where each lane has come to, and whether its ticket there has been posted.
-    ahead: Vec<(Lane, bool)>,
-    /// How many lanes are known to have reached the end of the next window.
-    ready: usize,
+    widths: Widths,
+    lanes: Vec<Lane>,
+    /// The number of the first of the `pending` windows.
+    first: u64,
+    pending: VecDeque<Pending>,
+    /// The lane of each job that is posted, by the job's first episode.
+    posted: HashMap<u64, usize>,
 }
 
 impl Feeder {
-    /// One for a `stint` of which nothing has been posted.
-    pub fn new(stint: Stint) -> Self {
-        Self { ahead: stint.lanes.iter().map(|&lane| (lane, false)).collect(), stint, ready: 0 }
+    /// One for a `stream` of which nothing has been posted.
+    pub fn new(stream: &Stream, widths: Widths) -> Self {
+        let lane = |lane: &fitgrad_learner::stream::Lane| Lane {
+            cursor: lane.cursor.clone(),
+            history: History { actions: lane.current.actions.clone(), checksum: widths.checksum(&lane.current) }.into(),
+            window: stream.windows,
+            steps: 0,
+            is_posted: false,
+        };
+        let lanes = stream.lanes.iter().map(lane).collect();
+        Self { widths, lanes, first: stream.windows, pending: VecDeque::new(), posted: HashMap::new() }
     }
 
-    /// Takes up the same `stint` after an update.
-    pub fn follow(&mut self, stint: Stint) {
-        self.stint = stint;
-        self.ready = 0;
+    /// Takes up the new plans of its `stream`, and posts the next order of each lane that was waiting for one.
+    pub fn follow(&mut self, stream: &Stream, ledger: &mut Ledger) {
+        for plan in stream.plans.iter().skip(self.pending.len()) {
+            self.pending.push_back(Pending { plan: plan.clone(), window: vec![Vec::new(); self.lanes.len()], complete: 0 });
+        }
+        for number in 0..self.lanes.len() {
+            self.post(number, ledger);
+        }
     }
 
-    /// Posts the next ticket of each lane that has finished its last. It is due whenever a job is complete, or an offer made.
+    fn post(&mut self, number: usize, ledger: &mut Ledger) {
+        let lane = &mut self.lanes[number];
+        let Some(Pending { plan, .. }) = self.pending.get((lane.window - self.first) as usize).filter(|_| !lane.is_posted) else {
+            return;
+        };
+        let (order, policy) = lane.cursor.order(plan, plan.steps - lane.steps);
+        lane.is_posted = true;
+        self.posted.insert(order.first, number);
+        ledger.post(Job { order, policy, length: plan.length, needed_at: lane.window, history: lane.history.clone() });
+    }
+
+    /// Takes what has been delivered, and posts the orders that follow.
     pub fn feed(&mut self, ledger: &mut Ledger) {
-        for (lane, is_posted) in &mut self.ahead {
-            while let Some(ticket) = self.stint.ticket(*lane) {
-                if !std::mem::replace(is_posted, true) {
-                    ledger.post(Job {
-                        order: ticket.order,
-                        policy: ticket.policy,
-                        length: ticket.length,
-                        needed_at: lane.begins,
-                    });
-                }
-                let Some(steps) = ledger.finished_steps(ticket.order.first) else { break };
-                (*lane, *is_posted) = (self.stint.after(*lane, steps), false);
+        for (job, delivery) in ledger.take_deliveries() {
+            let Some(number) = self.posted.remove(&job) else { continue };
+            let lane = &mut self.lanes[number];
+            let pending = &mut self.pending[(lane.window - self.first) as usize];
+            lane.cursor.advance(&delivery);
+            lane.remember(&delivery, self.widths);
+            lane.is_posted = false;
+            lane.steps += delivery.steps();
+            if lane.steps == pending.plan.steps {
+                (lane.window, lane.steps) = (lane.window + 1, 0);
+                pending.complete += 1;
             }
+            pending.window[number].push(delivery);
+            self.post(number, ledger);
         }
     }
 
-    fn has_reached(&self, mut lane: Lane, end: u64, ledger: &Ledger) -> bool {
-        while let Some(ticket) = self.stint.ticket(lane).filter(|_| lane.begins < end) {
-            match ledger.finished_steps(ticket.order.first) {
-                Some(steps) => lane = self.stint.after(lane, steps),
-                // A ticket that has these steps and is not complete has more.
-                None => return lane.begins + ledger.leading_steps(ticket.order.first) >= end,
-            }
-        }
-        true
+    /// The next window, once every lane has taken its steps there.
+    pub fn window(&mut self) -> Option<Window> {
+        let pending = self.pending.pop_front_if(|pending| pending.complete == self.lanes.len())?;
+        self.first += 1;
+        Some(pending.window)
     }
+}
 
-    /// The next window, once every lane has reached its end.
-    pub fn window(&mut self, ledger: &mut Ledger, widths: Widths) -> Option<Window> {
-        let (stint, end) = (&self.stint, self.stint.window_end());
-        self.ready += stint.lanes[self.ready..].iter().take_while(|&&lane| self.has_reached(lane, end, ledger)).count();
-        if self.ready < stint.lanes.len() {
-            return None;
+impl Lane {
+    fn remember(&mut self, delivery: &Delivery, widths: Widths) {
+        let segments = if let Delivery::Segments(segments) = delivery { &segments[..] } else { &[] };
+        let unfinished = segments.last().filter(|segment| !segment.is_last);
+        if unfinished.is_none_or(|segment| segment.place > 0) {
+            self.history = Arc::default();
         }
-        // An actor may have been lost since, and its steps with it.
-        self.ready = stint.lanes.iter().take_while(|&&lane| self.has_reached(lane, end, ledger)).count();
-        if self.ready < stint.lanes.len() {
-            return None;
+        if let Some(segment) = unfinished {
+            let history = Arc::make_mut(&mut self.history);
+            history.actions.extend(&segment.steps.actions);
+            history.checksum = widths.checksum(&segment.steps);
         }
-        let mut window = Window::default();
-        for &first in &stint.lanes {
-            let (mut lane, mut reached) = (first, first.begins);
-            while let Some(ticket) = stint.ticket(lane).filter(|_| lane.begins < end) {
-                let job = ticket.order.first;
-                let Some(steps) = ledger.finished_steps(job).filter(|steps| lane.begins + steps <= end) else {
-                    window.unfinished.extend(ledger.leading(job, end - lane.begins, widths));
-                    reached = end;
-                    break;
-                };
-                window.finished.extend(ledger.take(job).map(|collected| (ticket, collected)));
-                lane = stint.after(lane, steps);
-                reached = lane.begins;
-            }
-            window.steps += reached.saturating_sub(stint.now);
-            window.lanes.push(lane);
-        }
-        Some(window)
     }
 }

@@ -1,8 +1,7 @@
 //! The actors, as the learner sees them: it asks for a round or a window, and they go on working while it learns.
 
-use crate::dispatch::{Dispatcher, Notice, Terms};
+use crate::dispatch::{Assignment, Dispatcher, Notice, Terms};
 use crate::feeder::Feeder;
-use crate::ledger::Job;
 use crate::metrics::{self as names, Metrics};
 use crate::server::{Event, Registry, serve};
 use crate::sockets::admitted;
@@ -15,8 +14,8 @@ use fitgrad_common::spaces::Spec;
 use fitgrad_common::work::Recipe;
 use fitgrad_common::{Error, Result, refuse};
 use fitgrad_learner::halt::Halt;
-use fitgrad_learner::lanes::{Stint, Window};
 use fitgrad_learner::progress::Collected;
+use fitgrad_learner::stream::{Stream, Window};
 use fitgrad_learner::training::Round;
 use fitgrad_proto::frames::{self, MESSAGE_BYTES};
 use fitgrad_proto::join::Credentials;
@@ -170,9 +169,9 @@ impl Fleet {
 
     /// Gives out what orders it can, and takes one event if any comes soon.
     fn turn(&mut self, is_waiting: bool) -> Result<()> {
-        while let Some((actor, order, policy)) = self.dispatcher.assign(self.now) {
+        while let Some(Assignment { actor, order, placement, policy }) = self.dispatcher.assign(self.now) {
             self.equip(actor, policy);
-            self.command(actor, Command::Order(order));
+            self.command(actor, Command::Order(order, placement));
         }
         let (event, (all, idle)) = (self.next_event(), self.dispatcher.headcount());
         let passed = std::mem::replace(&mut self.moved, Instant::now()).elapsed().min(LONGEST_TURN);
@@ -192,6 +191,9 @@ impl Fleet {
             self.tick();
         }
         std::mem::take(&mut self.dispatcher.notices).into_iter().for_each(|notice| self.take_notice(notice));
+        if let Some(feeder) = &mut self.feeder {
+            feeder.feed(&mut self.dispatcher.ledger);
+        }
         taken
     }
 
@@ -217,7 +219,7 @@ impl Fleet {
                 self.metrics.count(names::FAILED, 1);
                 tracing::warn!("{words}");
             }
-            Notice::Completed => self.feeder.iter_mut().for_each(|feeder| feeder.feed(&mut self.dispatcher.ledger)),
+            Notice::Diverged(words) => tracing::warn!("{words}"),
         }
     }
 
@@ -271,29 +273,19 @@ impl Fleet {
 
     /// Collects `round`.
     pub fn round(&mut self, round: Round, go_on: GoOn) -> Result<Collected> {
-        let Round { policy, order, length } = round;
-        self.feeder = None;
+        let order = round.order;
         self.metrics.set(names::LAG, 0.0);
-        self.dispatcher.ledger.post(Job { order, policy: policy.into(), length, needed_at: 0 });
+        self.dispatcher.ledger.post(round.into());
         self.wait_for(order.count, go_on, |fleet| fleet.dispatcher.ledger.take(order.first))
     }
 
-    /// Collects the next window of `stint`, for a learner that has made this many `updates`.
-    pub fn window(&mut self, stint: Stint, updates: u64, go_on: GoOn) -> Result<Window> {
-        let feeder = match &mut self.feeder {
-            Some(feeder) if stint.now > 0 => {
-                feeder.follow(stint);
-                feeder
-            }
-            other => other.insert(Feeder::new(stint)),
-        };
-        feeder.feed(&mut self.dispatcher.ledger);
-        let window =
-            self.wait_for(0, go_on, |fleet| fleet.feeder.as_mut()?.window(&mut fleet.dispatcher.ledger, fleet.widths))?;
-        if let Some(oldest) = window.finished.iter().map(|(ticket, _)| ticket.version).min() {
-            self.metrics.set(names::LAG, (updates - oldest) as f64);
-        }
-        Ok(window)
+    /// Collects the next window of `stream`, for a learner that has made this many `updates`.
+    pub fn window(&mut self, stream: &Stream, updates: u64, go_on: GoOn) -> Result<Window> {
+        self.feeder.take_if(|_| stream.windows == 0);
+        let feeder = self.feeder.get_or_insert_with(|| Feeder::new(stream, self.widths));
+        feeder.follow(stream, &mut self.dispatcher.ledger);
+        self.metrics.set(names::LAG, (updates - stream.plans[0].version) as f64);
+        self.wait_for(0, go_on, |fleet| fleet.feeder.as_mut()?.window())
     }
 
     /// Runs an `update` on another thread, and serves the actors meanwhile. It is halted if `go_on` says no.

@@ -1,11 +1,14 @@
 //! The episodes that are wanted, and what has arrived of them. A *job* is cut into *parts*, each of which is one order.
+//!
+//! A job of a lane, which can pause, is always one part, and ends in a [`Delivery`].
 
 use crate::assembly::Assembly;
-use fitgrad_common::episodes::{Episodes, VectorSteps, spans};
+use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::Policy;
-use fitgrad_common::segments::Widths;
-use fitgrad_common::work::{Order, REPLACEMENT};
+use fitgrad_common::work::{History, Order, REPLACEMENT};
 use fitgrad_learner::progress::Collected;
+use fitgrad_learner::stream::Delivery;
+use fitgrad_learner::training::Round;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -20,6 +23,14 @@ pub struct Job {
     pub length: f64,
     /// Those with the least are needed first.
     pub needed_at: u64,
+    /// The first episode so far.
+    pub history: Arc<History>,
+}
+
+impl From<Round> for Job {
+    fn from(Round { policy, order, length }: Round) -> Self {
+        Self { order, policy: policy.into(), length, needed_at: 0, history: Arc::default() }
+    }
 }
 
 /// What the tries at one part have come to.
@@ -30,8 +41,6 @@ pub(super) struct Tries {
     pub hangs: u32,
     /// The name of the actor behind each failure, and whether that has ever delivered.
     pub failures: Vec<(String, bool)>,
-    /// The most steps that any of those sent.
-    pub furthest: VectorSteps,
 }
 
 pub(super) struct Part {
@@ -39,8 +48,8 @@ pub(super) struct Part {
     pub tries: Tries,
     /// What each actor that holds it has sent.
     pub assemblies: BTreeMap<u64, Assembly>,
-    /// The steps of each episode that it stands in for, up to the failure.
-    discarded: Vec<VectorSteps>,
+    /// How many episodes have failed in its place.
+    replaced: u64,
     episodes: Option<Episodes>,
 }
 
@@ -49,8 +58,6 @@ struct Entry {
     /// How many of its episodes are in parts, and how many have arrived.
     carved: u32,
     arrived: u32,
-    /// The steps of those, with any that were discarded.
-    steps: u64,
 }
 
 /// The jobs, by their first episodes, and the parts by theirs.
@@ -61,6 +68,8 @@ pub struct Ledger {
     /// The jobs with episodes in no part, and the parts that need an actor, after when they are needed.
     uncarved: BTreeSet<(u64, u64)>,
     due: BTreeSet<(u64, u64)>,
+    /// What came of the jobs of lanes, by their first episodes.
+    deliveries: Vec<(u64, Delivery)>,
 }
 
 /// What a part is known by, whichever episode stands in for its first.
@@ -74,15 +83,20 @@ impl Part {
     }
 
     fn new(order: Order) -> Self {
-        Self { order, tries: Tries::default(), assemblies: BTreeMap::new(), discarded: Vec::new(), episodes: None }
+        Self { order, tries: Tries::default(), assemblies: BTreeMap::new(), replaced: 0, episodes: None }
     }
 }
 
 impl Ledger {
     /// Asks for `job`, whose episodes no other has.
     pub fn post(&mut self, job: Job) {
-        self.uncarved.insert((job.needed_at, job.order.first));
-        self.jobs.insert(job.order.first, Entry { job, carved: 0, arrived: 0, steps: 0 });
+        let order = job.order;
+        self.uncarved.insert((job.needed_at, order.first));
+        self.jobs.insert(order.first, Entry { job, carved: 0, arrived: 0 });
+        if order.steps.is_some() {
+            let part = self.carve(order.first, order.count);
+            self.set_due(part, true);
+        }
     }
 
     /// The job of a `part`.
@@ -134,12 +148,11 @@ impl Ledger {
         self.parts[&part].order
     }
 
-    /// Cuts the open part of `order` in two, to find which of its episodes fails.
+    /// Cuts the open part of `order` in two, to find which of its episodes fails. A lane asks again for the second half itself.
     pub(super) fn halve(&mut self, order: Order) {
         let half = order.count / 2;
-        for order in
-            [Order { count: half, ..order }, Order { first: order.first + u64::from(half), count: order.count - half, ..order }]
-        {
+        let second = Order { first: order.first + u64::from(half), count: order.count - half, ..order };
+        for order in [Order { count: half, ..order }].into_iter().chain(order.steps.is_none().then_some(second)) {
             self.parts.insert(order.first, Part::new(order));
             self.set_due(order.first, true);
         }
@@ -148,74 +161,45 @@ impl Ledger {
     /// Lets another episode stand in for the one of `order`.
     pub(super) fn replace(&mut self, order: Order) {
         let Some(part) = self.open(order) else { return };
-        part.discarded.push(std::mem::take(&mut part.tries).furthest);
+        part.tries = Tries::default();
+        part.replaced += 1;
         part.assemblies.clear();
         part.order.first = part.order.first.wrapping_add(REPLACEMENT);
         self.set_due(key(order), true);
     }
 
-    /// Takes the `episodes` of `order`, unless they have come already. Returns whether that completes a job.
-    pub(super) fn fill(&mut self, order: Order, episodes: Episodes) -> bool {
-        let Some(part) = self.open(order) else { return false };
-        let steps = episodes.step_count() + part.discarded.iter().map(VectorSteps::len).sum::<usize>();
+    /// Takes the `episodes` of the open part of `order`.
+    pub(super) fn fill(&mut self, order: Order, episodes: Episodes) {
+        let Some(part) = self.open(order) else { return };
         part.episodes = Some(episodes);
         part.assemblies.clear();
         self.set_due(key(order), false);
         let (_, entry) = self.jobs.range_mut(..=key(order)).next_back().expect("a part is of a job");
         entry.arrived += order.count;
-        entry.steps += steps as u64;
-        entry.arrived == entry.job.order.count
     }
 
-    /// The steps that the job at `first` has taken, once it is complete.
-    pub fn finished_steps(&self, first: u64) -> Option<u64> {
-        self.jobs.get(&first).filter(|entry| entry.arrived == entry.job.order.count).map(|entry| entry.steps)
+    /// Ends the job of a lane, whose open part has this `order`.
+    pub(super) fn deliver(&mut self, order: Order, delivery: Delivery) {
+        self.set_due(order.first, false);
+        self.parts.remove(&order.first);
+        self.jobs.remove(&order.first);
+        self.deliveries.push((order.first, delivery));
+    }
+
+    /// Takes out what came of the jobs of lanes, each after the job's first episode.
+    pub fn take_deliveries(&mut self) -> Vec<(u64, Delivery)> {
+        std::mem::take(&mut self.deliveries)
     }
 
     /// Takes out the job at `first`, if it is complete.
     pub fn take(&mut self, first: u64) -> Option<Collected> {
-        self.finished_steps(first)?;
+        self.jobs.get(&first).filter(|entry| entry.arrived == entry.job.order.count)?;
         let count = u64::from(self.jobs.remove(&first)?.job.order.count);
         let (mut all, mut failed) = (Vec::new(), Vec::new());
         for (key, part) in self.parts.extract_if(first..first + count, |_, _| true) {
-            failed.extend((0..part.discarded.len() as u64).map(|times| key.wrapping_add(times.wrapping_mul(REPLACEMENT))));
+            failed.extend((0..part.replaced).map(|times| key.wrapping_add(times.wrapping_mul(REPLACEMENT))));
             all.extend(part.episodes);
         }
         Some(Collected { episodes: Episodes::join(all), failed })
-    }
-
-    /// Shows `each` the vector episodes of the job at `first` in turn, as far as none is missing before them: their columns,
-    /// their steps in those, and how many episodes come before them there.
-    fn walk(&self, first: u64, mut each: impl FnMut(&VectorSteps, std::ops::Range<usize>, usize)) {
-        let count = self.jobs.get(&first).map_or(0, |entry| u64::from(entry.job.order.count));
-        for (_, part) in self.parts.range(first..first + count) {
-            part.discarded.iter().for_each(|steps| each(steps, 0..steps.len(), 0));
-            let Some(episodes) = &part.episodes else {
-                let furthest = part.assemblies.values().max_by_key(|assembly| assembly.step_count());
-                return furthest.into_iter().flat_map(Assembly::leading).for_each(|steps| each(steps, 0..steps.len(), 0));
-            };
-            spans(&episodes.lengths).enumerate().for_each(|(before, span)| each(episodes.vector(), span, before));
-        }
-    }
-
-    /// How many of the first steps of the job at `first` have arrived.
-    pub fn leading_steps(&self, first: u64) -> u64 {
-        let mut count = 0;
-        self.walk(first, |_, steps, _| count += steps.len() as u64);
-        count
-    }
-
-    /// Its episodes, as far as they had come after this `count` of those steps.
-    pub fn leading(&self, first: u64, count: u64, widths: Widths) -> Vec<VectorSteps> {
-        let (mut all, mut left) = (Vec::new(), count as usize);
-        self.walk(first, |columns, steps, before| {
-            let taken = steps.len().min(left);
-            left -= taken;
-            if taken > 0 {
-                let terminated = vec![taken == steps.len() && columns.terminated[before]];
-                all.push(VectorSteps { terminated, ..widths.cut(columns, steps.start..steps.start + taken, before) });
-            }
-        });
-        all
     }
 }

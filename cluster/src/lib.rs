@@ -6,6 +6,7 @@ pub mod feeder;
 pub mod fleet;
 pub mod ledger;
 pub mod metrics;
+mod placement;
 mod server;
 mod sockets;
 pub mod waiting;

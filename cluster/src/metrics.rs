@@ -82,7 +82,7 @@ fn describe() {
     }
     for (name, help) in [
         (ACTORS, "Actors that are connected."),
-        (LAG, "The most updates since the policy of an episode that has just ended."),
+        (LAG, "The updates since the policy that took the newest steps."),
         (LEARNER_WAITING, "The share of the last seconds in which the learner waited for episodes."),
         (ACTORS_WAITING, "The share of the last seconds in which the mean actor waited for an order."),
         (FINISHED, "1 once the run is over."),

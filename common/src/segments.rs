@@ -2,7 +2,7 @@
 
 use crate::episodes::VectorSteps;
 use crate::observations::Observations;
-use crate::spaces::VectorSpaces;
+use crate::spaces::{Spaces, Spec, VectorSpaces};
 use std::ops::Range;
 
 /// The next steps of one episode of an order. Its first observation is the last of the segment before.
@@ -31,10 +31,25 @@ impl Widths {
         Self { axes: spaces.axes.len(), actions: spaces.actions.width(), options: spaces.actions.options(), signals }
     }
 
-    /// These `steps` of one `episode`, as one that was cut short. Its first observation is in row `steps.start + skipped`.
-    pub fn cut(self, episode: &VectorSteps, steps: Range<usize>, skipped: usize) -> VectorSteps {
+    /// Those of an environment. A table has none.
+    pub fn of(spec: &Spec) -> Self {
+        if let Spaces::Vector(spaces) = &spec.spaces { Self::new(spaces, spec.signals.len()) } else { Self::default() }
+    }
+
+    /// The CRC-32 of the last observation of `steps`, as little-endian doubles.
+    pub fn checksum(self, steps: &VectorSteps) -> u32 {
+        let mut hasher = crc32fast::Hasher::new();
+        for place in steps.observations.len().saturating_sub(self.axes)..steps.observations.len() {
+            // Adding zero turns -0 into 0, which the wire does not always tell apart.
+            hasher.update(&(steps.observations.at(place) + 0.0).to_le_bytes());
+        }
+        hasher.finalize()
+    }
+
+    /// These `steps` of one `episode`, as one that was cut short.
+    pub fn cut(self, episode: &VectorSteps, steps: Range<usize>) -> VectorSteps {
         let of_steps = |width: usize| steps.start * width..steps.end * width;
-        let of_rows = |width: usize| (steps.start + skipped) * width..(steps.end + skipped + 1) * width;
+        let of_rows = |width: usize| steps.start * width..(steps.end + 1) * width;
         let mut observations = Observations::new(episode.observations.element());
         observations.append(&episode.observations, of_rows(self.axes));
         VectorSteps {

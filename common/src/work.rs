@@ -34,7 +34,7 @@ pub struct Hosted {
     pub video: String,
 }
 
-/// A run of episodes to roll out. An episode depends only on the seed, its number, the policy, the cut and the hold.
+/// A run of episodes to roll out. An episode depends only on the seed, its number, its policy at each step, the cut and the hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Order {
     /// The number of the first episode.
@@ -43,15 +43,37 @@ pub struct Order {
     pub count: u32,
     /// The step at which each is cut short.
     pub cut: u32,
-    /// For how many steps, on average, a network keeps the noise behind its actions. At 1 the episodes are the policy's own.
+    /// The most steps for which a network keeps the noise behind its actions. At 1 the episodes are the policy's own.
     pub hold: u32,
+    /// The steps that the first episode has already taken, under earlier orders.
+    pub taken: u32,
+    /// If set, the episodes run one after another and pause once they have taken this many steps in all.
+    pub steps: Option<u32>,
 }
 
 impl Order {
-    /// Episodes of the policy itself.
+    /// Whole episodes of the policy itself.
     pub fn new(first: u64, count: u32, cut: u32) -> Self {
-        Self { first, count, cut, hold: 1 }
+        Self { first, count, cut, hold: 1, taken: 0, steps: None }
     }
+}
+
+/// Where an actor runs an order that can pause.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Placement {
+    /// Which of its simulators, from 0. The actor makes that one if it is new.
+    pub simulator: u32,
+    /// The first episode so far, if that simulator does not hold it and must take its steps again.
+    pub history: Option<Arc<History>>,
+}
+
+/// All that is needed beside its seed to rebuild an episode.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct History {
+    /// Its actions, as episodes record them.
+    pub actions: Vec<f32>,
+    /// The checksum of the observation that they led to.
+    pub checksum: u32,
 }
 
 /// An episode that always fails is replaced by the one whose number is greater by this.

@@ -150,16 +150,9 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// How many times as many steps go by between updates, with no more work in each, to save time.
-    ///
-    /// It cannot follow the clock, or the result would. By the root, more episodes in flight give both more steps and more updates.
-    pub(crate) fn thinning(&self) -> f64 {
-        if self.prefers_time { f64::from(self.parallel).sqrt().max(2.0) } else { 1.0 }
-    }
-
     /// The hidden layers of the usual network for this many `inputs`. The on-policy estimators are for speed, so theirs is narrow.
     pub fn usual_hidden(&self, inputs: usize) -> Vec<usize> {
-        vec![if self.estimator == Estimator::Fitted { self.learning.width_for(inputs) } else { self.learning.narrow_width }; 2]
+        vec![self.learning.width_for(if self.estimator == Estimator::Fitted { inputs } else { 0 }); 2]
     }
 }
 

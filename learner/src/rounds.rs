@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 /// The share by which training may overshoot its part of the budget.
 const SPARE: f64 = 0.04;
+/// `--prefer time` puts this many times as many steps between two updates.
+const TIME_SPACING: f64 = 2.0;
 /// Once this many episodes have all had one length, so will the next.
 const ALIKE_EPISODES: u64 = 30;
 
@@ -92,7 +94,8 @@ impl Lengths {
 
 /// The steps between two updates.
 pub(crate) fn wanted_steps(problem: &Problem, request: &Request) -> f64 {
-    (request.steps as f64 * problem.settings.thinning()).max(problem.settings.round_steps as f64)
+    (request.steps as f64 * if problem.settings.prefers_time { TIME_SPACING } else { 1.0 })
+        .max(problem.settings.round_steps as f64)
 }
 
 /// `cut`, or less where the environment has no limit of its own, so that a single episode could outlast the budget.

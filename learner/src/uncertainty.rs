@@ -1,6 +1,5 @@
 //! The widths of intervals, and the gauges of a gradient. Every estimator and function class uses these same ones.
 
-use crate::learning::Learning;
 use crate::problem::Problem;
 use crate::progress::Diagnostics;
 use fitgrad_common::episodes::Episodes;
@@ -62,14 +61,24 @@ pub(crate) fn discounting(problem: &Problem, episodes: &Episodes) -> Discounting
     Discounting { mean: dot(&counts, &powers) / episodes.step_count() as f64, powers, chi_square: shift }
 }
 
-/// The share of ω in the weights of a step, given its χ². The rest is uniform, so the blend has share² × χ².
-///
-/// The blend is the occupancy from a wider start: that share of the true one, and the rest from the data's own states.
-pub(crate) fn occupancy_share(chi_square: f64, learning: &Learning) -> f64 {
-    if chi_square.is_finite() {
-        (learning.blend_chi_square / chi_square.max(1e-12)).sqrt().min(learning.occupancy_share)
-    } else {
-        0.0
+/// How far the weights of a step may lean on ω. The rest of each weight is uniform.
+#[derive(Clone, Copy)]
+pub(crate) struct Blend {
+    /// The greatest share of ω.
+    pub share: f64,
+    /// The greatest χ² of the blend, which is the square of that share times ω's own χ².
+    pub chi_square: f64,
+}
+
+impl Blend {
+    /// The usual one, in which ω has at most this `share`.
+    pub(crate) fn up_to(share: f64) -> Self {
+        Self { share, chi_square: 0.25 }
+    }
+
+    /// The share of an ω that has this `chi_square`.
+    pub(crate) fn share_for(self, chi_square: f64) -> f64 {
+        if chi_square.is_finite() { (self.chi_square / chi_square.max(1e-12)).sqrt().min(self.share) } else { 0.0 }
     }
 }
 
@@ -105,12 +114,11 @@ mod tests {
 
     #[test]
     fn a_blend_has_no_more_than_its_allowed_shift() {
-        let learning = Learning::default();
         for heavy in [1.0, 30.0, 99.0] {
             let weights = [(heavy, 100.0 / heavy), (100.0 - heavy, 0.0)];
-            let share = occupancy_share(chi_square(weights), &learning);
+            let share = Blend::up_to(0.5).share_for(chi_square(weights));
             let blended = chi_square(weights.map(|(count, weight)| (count, share * weight + 1.0 - share)));
-            assert!(share > 0.0 && blended <= learning.blend_chi_square + 1e-9);
+            assert!(share > 0.0 && blended <= 0.25 + 1e-9);
         }
     }
 }

@@ -8,7 +8,7 @@ use fitgrad_common::error::Context;
 use fitgrad_common::policy::Policy;
 use fitgrad_common::segments::Segment;
 use fitgrad_common::spaces::{Spaces, Spec};
-use fitgrad_common::work::{Order, Recipe};
+use fitgrad_common::work::{History, Order, Placement, Recipe};
 use fitgrad_common::{Error, Result, fail};
 use prost::Message;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ pub enum Command {
     /// The policy for the orders that follow.
     Policy(Arc<Policy>),
     /// Episodes to roll out.
-    Order(Order),
+    Order(Order, Placement),
     /// The simulator seems to hang.
     Restart,
     /// The run is over.
@@ -36,7 +36,10 @@ impl Command {
                 command::Kind::Setup(wire::Setup { seed: *seed, recipe: Some(recipe), spec: Some(spec) })
             }
             Self::Policy(own) => command::Kind::Policy(policy::pack(own, spaces)),
-            &Self::Order(Order { first, count, cut, hold }) => command::Kind::Order(wire::Order { first, count, cut, hold }),
+            &Self::Order(Order { first, count, cut, hold, taken, steps }, Placement { simulator, ref history }) => {
+                let history = history.as_ref().map(|own| wire::History { actions: own.actions.clone(), checksum: own.checksum });
+                command::Kind::Order(wire::Order { first, count, cut, hold, taken, steps, simulator, history })
+            }
             Self::Restart => command::Kind::Restart(wire::Restart {}),
             Self::Finish => command::Kind::Finish(wire::Finish {}),
         };
@@ -51,8 +54,9 @@ impl Command {
                     Self::Setup(seed, Box::new((environment::unpack_recipe(recipe)?, environment::unpack_spec(spec)?)))
                 }
                 Some(command::Kind::Policy(own)) => Self::Policy(policy::unpack(own, spaces)?.into()),
-                Some(command::Kind::Order(wire::Order { first, count, cut, hold })) => {
-                    Self::Order(Order { first, count, cut, hold })
+                Some(command::Kind::Order(wire::Order { first, count, cut, hold, taken, steps, simulator, history })) => {
+                    let history = history.map(|wire::History { actions, checksum }| History { actions, checksum }.into());
+                    Self::Order(Order { first, count, cut, hold, taken, steps }, Placement { simulator, history })
                 }
                 Some(command::Kind::Restart(_)) => Self::Restart,
                 Some(command::Kind::Finish(_)) => Self::Finish,
@@ -74,6 +78,8 @@ pub enum Answer {
     Failure(Error),
     /// The simulator did hang, and is being started again.
     Hung,
+    /// The order's history led to another observation, so its episode cannot go on here.
+    Diverged,
 }
 
 /// An [`Answer`] to the order that begins with the episode `first`.
@@ -108,6 +114,7 @@ impl Report {
                 report::Kind::Segments(wire::Segments { segments: all.into_iter().map(of_segment).collect() })
             }
             Answer::Failure(error) => report::Kind::Failure(error.to_string()),
+            Answer::Diverged => report::Kind::Diverged(wire::Diverged {}),
             Answer::Hung => report::Kind::Hung(wire::Restart {}),
         };
         wire::Report { first: self.first, kind: Some(kind) }.encode_to_vec().into()
@@ -123,6 +130,7 @@ impl Report {
             }
             Some(report::Kind::Failure(text)) => Err(Error::Failure(text)),
             Some(report::Kind::Hung(_)) => Ok(Answer::Hung),
+            Some(report::Kind::Diverged(_)) => Ok(Answer::Diverged),
             None => fail!("an empty report"),
         };
         Ok(Self { first, answer: answer.unwrap_or_else(Answer::Failure) })

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import copy
 import dataclasses
 import functools
 import importlib
@@ -185,14 +186,34 @@ def _describe(env: Any, signals: list[str], close: Callable[[], Any]) -> Made:
     return Made(reset, step, close, masks, axes, parts, slots, nesting, _signals(signals, later, rewards), limit, notes)
 
 
+# The ids of the environments that are in use in this process.
+_in_use: set[int] = set()
+
+
+def _unshared(env: Any) -> Any:
+    """`env`, or a copy if another episode in flight is using it."""
+    if id(getattr(env, "unwrapped", env)) not in _in_use:
+        return env
+    try:
+        return copy.deepcopy(env)
+    except (TypeError, ValueError, pickle.PicklingError) as error:
+        raise Unsupported(
+            f"each episode in flight needs an environment of its own, and this one cannot be copied ({error}); "
+            "pass a function that makes a new one, or parallel=1"
+        ) from error
+
+
 def make(name: str, arguments: list[str], signals: list[str], factory: bytes, video: str, instance: Any) -> Made | str:
     """The environment, or what is wrong with the choice of it. An `instance` is its owner's to close."""
     try:
         with contextlib.ExitStack() as unless_made:
-            env = _open(name, arguments, factory, bool(video)) if instance is None else instance
-            close = getattr(env, "close", lambda: None) if instance is None else lambda: None
-            unless_made.callback(close)
-            made = _describe(env, signals, close)
+            env = _unshared(_open(name, arguments, factory, bool(video)) if instance is None else instance)
+            closing = unless_made.enter_context(contextlib.ExitStack())
+            _in_use.add(identity := id(getattr(env, "unwrapped", env)))
+            closing.callback(_in_use.discard, identity)
+            if env is not instance:
+                closing.callback(getattr(env, "close", lambda: None))
+            made = _describe(env, signals, closing.close)
             if video:
                 recorder = Recorder(video, env, made.reset, made.step, made.close)
                 made.reset, made.step, made.close = recorder.reset, recorder.step, recorder.close

@@ -6,6 +6,7 @@ import random
 import re
 import signal
 import subprocess
+import threading
 import time
 import urllib.request
 from pathlib import Path
@@ -15,7 +16,7 @@ import pytest
 from oddities import Flaky
 from test_environments import eventually, is_running
 
-RUN = "--env gym:oddities:Flaky-v0 --steps 3000 --parallel 2 --learning least_updates=0 --step-timeout 0.5 --json"
+RUN = "--env gym:oddities:Flaky-v0 --steps 3000 --parallel 2 --learning early_steps=0 --step-timeout 0.5 --json"
 
 
 def command(line, code=0):
@@ -49,7 +50,7 @@ def test_train_replaces_its_only_actor_and_writes_the_undisturbed_policy(fault):
 def test_a_remote_actor_restarts_its_own_simulator():
     with subprocess.Popen(["fitgrad", "actor", "--join", "run/join.toml"]) as actor:
         done = command(f"learner {RUN} --out run --env-arg fault=hang --env-arg after=1700")
-    assert actor.returncode == 0 and "gave no step" in done.stderr and len(pids("actors")) == 2
+    assert actor.returncode == 0 and "gave no step" in done.stderr and len(set(pids("actors"))) == 2
     eventually(lambda: not any(map(is_running, pids("servers"))))
 
 
@@ -79,6 +80,16 @@ def test_an_episode_is_learned_from_before_it_ends():
     run = fitgrad.train(Flaky, env_arg={"length": 0}, discount=0.999, callback=lambda record: record["updates"] < 8)
     assert run.history[-1]["steps"] == 2000 and run.history[-1]["episodes"] == 0 and run.history[-1]["utility"] is None
     assert run.history[-1]["gradient_norm"] > 0
+
+
+def test_episodes_in_flight_do_not_share_an_instance():
+    options = {"steps": 2000, "parallel": 3, "learning": {"early_steps": 0}, "quiet": True}
+    made, lent = fitgrad.train(Flaky, actors=1, **options), fitgrad.train(Flaky(), **options)
+    assert policy(made.out) == policy(lent.out)
+    locked = Flaky()
+    locked.lock = threading.Lock()
+    with pytest.raises(RuntimeError, match="cannot be copied"):
+        fitgrad.train(locked, **options)
 
 
 def test_a_second_run_in_one_process_has_counters_of_its_own(capfd):

@@ -38,7 +38,7 @@ def test_spaces_of_every_kind_are_learned(kind):
 @pytest.mark.parametrize("estimator", ["fitted", "variational"])
 @pytest.mark.parametrize(("offset", "dtype"), [(1000, np.float32), (1e9, np.float64)])
 def test_a_large_reading_is_learned_from_as_a_small_one_is(estimator, offset, dtype):
-    run = fitgrad.train(lambda: Gauge(offset, dtype), estimator=estimator, steps=2000 if estimator == "fitted" else 20_000)
+    run = fitgrad.train(lambda: Gauge(offset, dtype), estimator=estimator, steps=2000 if estimator == "fitted" else 40_000)
     assert score(run.policy, Gauge(offset, dtype), 200) > -0.1, "ignoring the reading scores -0.5"
 
 

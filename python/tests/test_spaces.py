@@ -101,7 +101,7 @@ def test_the_variational_estimator_learns_an_action_of_several_parts():
 @pytest.mark.parametrize("table", [True, False])
 def test_masks_are_honoured_wherever_they_come_from(source, table):
     env = Picker(source, table)
-    run = fitgrad.train(env, steps=2000, quiet=True)
+    run = fitgrad.train(env, steps=2000, policy="tabular" if table else None, quiet=True)
     assert run.result["return"]["mean"] == pytest.approx(12, abs=0.1) and (run.out / "policy.csv").exists() == table
     if source == "observation":
         masks = (np.arange(1, 32)[:, None] >> np.arange(5) & 1).astype(np.int8)

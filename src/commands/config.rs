@@ -1,6 +1,8 @@
 //! [`Config`]: a command with its typed options. Flags, a TOML file and Python's keywords all fill the same one.
 
+use super::recorded::drop_former_settings;
 use crate::commands::Command;
+use crate::terminal::printable;
 use clap::{Arg, ArgAction, ArgMatches, CommandFactory, FromArgMatches, Parser, parser::ValueSource};
 use fitgrad_common::error::{Context, unknown};
 use fitgrad_common::{Error, Result, refuse};
@@ -103,7 +105,13 @@ impl Schema {
     fn read(&self, file: &Path) -> Result<Options> {
         let read = || {
             let text = std::fs::read_to_string(file).or_refuse("cannot read it")?;
-            let table: toml::Table = text.parse().or_refuse("it is not TOML")?;
+            let mut table: toml::Table = text.parse().or_refuse("it is not TOML")?;
+            let dropped = drop_former_settings(&mut table);
+            if !dropped.is_empty() && self.option("learning").is_some() {
+                // This is read before the command's own logging starts.
+                let (file, dropped) = (printable(&file.display().to_string()), dropped.join(", "));
+                eprintln!("warning: {file} sets {dropped} under [learning]. These settings are retired, and have no effect");
+            }
             let mut options = Options::new();
             for (key, value) in table {
                 let is_of = |command: &clap::Command| Self(command.clone()).option(&key).is_some();

@@ -5,7 +5,6 @@ use fitgrad_common::{Result, refuse, spaces::Spaces};
 use fitgrad_learner::learning::Scope;
 use fitgrad_learner::optimizer::Optimizer;
 use fitgrad_learner::problem::{Budget, Class, Estimator, Problem, Settings};
-use fitgrad_learner::utility::Utility;
 
 /// `run.toml` lists every option, so one counts as given only where it is not at its default.
 pub(super) fn refuse_idle(options: &Train, problem: &Problem) -> Result<()> {
@@ -26,8 +25,8 @@ pub(super) fn refuse_idle(options: &Train, problem: &Problem) -> Result<()> {
         (
             "--delta",
             settings.delta != usual.delta,
-            is_variational && !problem.goal.is_linear(),
-            "--estimator variational and a utility that is not linear",
+            is_variational && problem.goal.is_curved(),
+            "--estimator variational and a utility that is not linear, of a table, a grid or the totals of signals",
         ),
         ("--shadow-box", settings.shadow_box != usual.shadow_box, is_variational, "--estimator variational"),
         (
@@ -71,16 +70,9 @@ pub(super) fn refuse_idle(options: &Train, problem: &Problem) -> Result<()> {
     if settings.shadow_box == 0.0 {
         refuse!("--shadow-box 0 would leave no reward to learn from; make it larger than any reward, or leave it out");
     }
-    let inputs = match &problem.spec.spaces {
-        Spaces::Table(table) => table.states.len(),
-        Spaces::Vector(spaces) => spaces.inputs(),
-    };
-    let is_small = inputs < settings.learning.narrow_below;
     for (name, scope) in settings.learning.changed() {
         let needed = match scope {
-            Scope::Large if is_fitted && is_small => &format!("a larger space; this one has narrow_{name}"),
-            Scope::Small if is_fitted && !is_small => "a small space",
-            Scope::Fitted | Scope::Large if !is_fitted => "--estimator fitted",
+            Scope::Fitted if !is_fitted => "--estimator fitted",
             Scope::OnPolicy if is_fitted => "--estimator variational or variance-reduced",
             Scope::Limits if problem.goal.limits.is_empty() => "a limit",
             Scope::Images if problem.images().is_empty() => "observations with images",

@@ -24,7 +24,7 @@ use fitgrad_files::log::Reading;
 use fitgrad_learner::problem::Problem;
 use fitgrad_learner::progress::{Collected, Stop};
 use fitgrad_learner::stored::{Checkpoint, Store};
-use fitgrad_learner::training::Training;
+use fitgrad_learner::training::{Demand, Experience, Training};
 use fitgrad_learner::utility::Utility;
 use std::time::{Duration, Instant};
 
@@ -39,7 +39,7 @@ pub(super) struct Run {
     started: Instant,
     /// The steps and seconds of the checkpoint that it resumed from.
     pub resumed: (u64, f64),
-    /// Where the fresh episodes have gone, or else the last round.
+    /// Where the fresh episodes have gone, or else the newest steps.
     pub trail: Trail,
 }
 
@@ -47,9 +47,20 @@ pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Res
     let started = Instant::now();
     Folder::check_free(&options)?;
     let wanted = options.goal.wanted();
-    let recipe = options.env.recipe(Hosted { as_vectors: wanted.as_vectors || shape.is_network(), ..wanted }, &context)?;
+    let mut recipe = options.env.recipe(Hosted { as_vectors: wanted.as_vectors || shape.is_network(), ..wanted }, &context)?;
     // It is closed again before any actor opens its own.
-    let spec = Rollouts::new(&recipe, 0, &*context.host)?.spec().clone();
+    let open = |recipe: &Recipe| Rollouts::new(recipe, 0, &*context.host).map(|rollouts| rollouts.spec().clone());
+    let mut spec = open(&recipe)?;
+    if let Recipe::Hosted(hosted) = &mut recipe
+        && matches!(shape, Shape::Usual)
+        && options.is_table_too_large(&spec)
+    {
+        tracing::info!(
+            "the budget is too small to fill a table of these states, so a network is learned; --policy tabular insists"
+        );
+        hosted.as_vectors = true;
+        spec = open(&recipe)?;
+    }
     let is_hosted = matches!(recipe, Recipe::Hosted(_));
     let settings = options.settings(shape, &spec.spaces)?;
     let problem = options.goal.problem(spec, settings, (Origin::Environment, &options.log), &context)?;
@@ -136,22 +147,26 @@ impl Run {
     fn update(&mut self, fleet: &mut Fleet, go_on: GoOn) -> Result<Duration> {
         let Self { problem, training, trail, .. } = self;
         let updates = training.clock().updates;
-        if let Some(stint) = training.stint(problem).cloned() {
-            let window = fleet.window(stint, updates, go_on)?;
-            if !window.finished.is_empty() {
-                *trail = Trail::default();
+        let starts_trail = training.assessed_since().is_none_or(|since| since == updates);
+        let collected: Collected;
+        let experience = match training.demand(problem) {
+            Demand::Window(stream) => {
+                let window = fleet.window(stream, updates, go_on)?;
+                *trail = Trail::of_window(problem, &window);
+                Experience::Window(window)
             }
-            window.finished.iter().for_each(|(_, collected)| trail.add(problem, &collected.episodes));
-            let began = Instant::now();
-            return fleet.during(go_on, || training.learn_window(problem, window)).map(|()| began.elapsed());
-        }
-        let Collected { episodes, failed } = fleet.round(training.round(problem), go_on)?;
-        if training.assessed_since().is_none_or(|since| since == updates) {
-            *trail = Trail::default();
-        }
-        trail.add(problem, &episodes);
+            Demand::Round(round) => {
+                collected = fleet.round(round, go_on)?;
+                let Collected { episodes, failed } = &collected;
+                if starts_trail {
+                    *trail = Trail::default();
+                }
+                trail.add(problem, episodes);
+                Experience::Round(episodes, failed)
+            }
+        };
         let began = Instant::now();
-        fleet.during(go_on, || training.learn_round(problem, &episodes, &failed)).map(|()| began.elapsed())
+        fleet.during(go_on, || training.learn(problem, experience)).map(|()| began.elapsed())
     }
 
     fn train(

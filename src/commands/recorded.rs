@@ -5,6 +5,7 @@ use crate::commands::config::Config;
 use crate::options::train::Train;
 use fitgrad_common::error::Context;
 use fitgrad_common::{Result, refuse};
+use fitgrad_learner::learning::former;
 use fitgrad_learner::problem::Problem;
 use std::{fs::File, io, path::Path};
 use toml::{Table, Value};
@@ -42,10 +43,31 @@ fn learning(options: &Train) -> Result<Table> {
     Ok(options.learning()?.values().into_iter().map(|(name, value)| (name.to_owned(), number(value))).collect())
 }
 
+/// Takes the retired settings out of stored `options`, and returns those that were not at their defaults, as `name=value`.
+///
+/// A release that had them recorded every setting. What it recorded by default is taken out too, so today's defaults apply.
+pub(super) fn drop_former_settings(options: &mut Table) -> Vec<String> {
+    let Some(Value::Table(learning)) = options.get_mut("learning") else { return Vec::new() };
+    let mut changed = Vec::new();
+    if learning.keys().any(|name| former::is_retired(name)) {
+        learning.retain(|name, value| {
+            let number = value.as_float().or(value.as_integer().map(|whole| whole as f64));
+            let is_chosen = number.is_none_or(|number| !former::was_default(name, number));
+            if is_chosen && former::is_retired(name) {
+                changed.push(format!("{name}={value}"));
+            }
+            is_chosen && !former::is_retired(name)
+        });
+    }
+    changed
+}
+
 /// A fingerprint's settings, as today's options read them.
 fn typed(fingerprint: &str) -> Result<Table> {
     const SUBJECT: &str = "the checkpoint's settings";
-    match Config::from_options("train", toml::from_str(fingerprint).or_fail(SUBJECT)?).or_fail(SUBJECT)?.command {
+    let mut recorded: Table = fingerprint.parse().or_fail(SUBJECT)?;
+    drop_former_settings(&mut recorded);
+    match Config::from_options("train", recorded.try_into().or_fail(SUBJECT)?).or_fail(SUBJECT)?.command {
         Command::Train(options) => {
             let numbers = learning(&options)?.into_iter().map(|(name, value)| (format!("learning {name}"), value));
             Ok(fixed(&options)?.into_iter().chain(numbers).collect())

@@ -6,7 +6,7 @@ use clap::{Args, ValueEnum};
 use fitgrad_common::columns::Schema;
 use fitgrad_common::error::Context as _;
 use fitgrad_common::policy::Policy;
-use fitgrad_common::spaces::Spaces;
+use fitgrad_common::spaces::{Spaces, Spec};
 use fitgrad_common::{Result, refuse};
 use fitgrad_files::Stored;
 use fitgrad_learner::problem::{self, Budget, Class, Settings};
@@ -190,6 +190,20 @@ impl Train {
             learning.set(&name.trim().replace('-', "_"), value).or_refuse(format_args!("--learning {text}"))?;
         }
         Ok(learning)
+    }
+
+    /// Whether `spec` is a table that the budget could not fill, of states whose several numbers a network can generalise over.
+    pub(crate) fn is_table_too_large(&self, spec: &Spec) -> bool {
+        /// The steps for each pair of a state and an action that fill a table.
+        const VISITS: f64 = 10.0;
+        let (Spaces::Table(table), method, running) = (&spec.spaces, &self.method, &self.running) else { return false };
+        let needs_table = method.time_in_state
+            || method.optimizer == Some(Optimizer::Projected)
+            || method.regression.features.is_some()
+            || running.tolerance.is_some();
+        let of_episodes = running.episodes.zip(spec.time_limit).map(|(episodes, limit)| episodes.0 as f64 * f64::from(limit));
+        let steps = running.steps.map(|steps| steps.0 as f64).into_iter().chain(of_episodes).fold(f64::INFINITY, f64::min);
+        !needs_table && table.states[0].contains('|') && steps < VISITS * table.pairs.len() as f64
     }
 
     /// The learner's settings for `spaces`. The choices that were left open are filled in, for `run.toml`.

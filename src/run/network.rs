@@ -6,7 +6,6 @@ use fitgrad_cluster::dispatch::Terms;
 use fitgrad_cluster::fleet::{Charter, Fleet};
 use fitgrad_common::error::Context;
 use fitgrad_common::segments::Widths;
-use fitgrad_common::spaces::Spaces;
 use fitgrad_common::{Result, refuse, work::Recipe};
 use fitgrad_learner::{problem::Problem, training::Training};
 use fitgrad_proto::join::{Credentials, Join};
@@ -101,10 +100,8 @@ impl Network {
         let invitation = format!("run `fitgrad actor --join {}`", join_file.path.display());
         let terms = Terms {
             seed: problem.settings.seed,
-            widths: match &problem.spec.spaces {
-                Spaces::Vector(spaces) => Widths::new(spaces, problem.spec.signals.len()),
-                Spaces::Table(_) => Widths::default(),
-            },
+            widths: Widths::of(&problem.spec),
+            actors: options.actors.map_or(problem.settings.parallel as usize, |count| count.0 as usize),
             step_timeout: options.step_timeout.map(|seconds| Duration::from_secs_f64(seconds.0.min(1e9))),
             arrived: training.clock().episodes,
             failed: training.failures().count,

@@ -1,8 +1,9 @@
 //! `occupancy.json`: where the written policy spends its time.
 
-use fitgrad_common::episodes::{Episodes, spans};
+use fitgrad_common::episodes::{Episodes, Steps, VectorSteps, spans};
 use fitgrad_common::spaces::Spaces;
 use fitgrad_learner::problem::Problem;
+use fitgrad_learner::stream::{Delivery, Window};
 use fitgrad_learner::utility::sampled::Coordinate;
 use fitgrad_numerics::vector::{extent, normalise};
 use serde::{Deserialize, Serialize};
@@ -45,13 +46,29 @@ impl Trail {
         trail
     }
 
+    /// That of a window of the stream.
+    pub(crate) fn of_window(problem: &Problem, window: &Window) -> Self {
+        let mut trail = Self::default();
+        for delivery in window.iter().flatten() {
+            if let Delivery::Segments(segments) = delivery {
+                segments.iter().for_each(|segment| trail.add_steps(problem, &segment.steps, &[segment.steps.len() as u32]));
+            }
+        }
+        trail
+    }
+
     pub(crate) fn add(&mut self, problem: &Problem, episodes: &Episodes) {
+        if let Steps::Vector(steps) = &episodes.steps {
+            self.add_steps(problem, steps, &episodes.lengths);
+        }
+    }
+
+    fn add_steps(&mut self, problem: &Problem, steps: &VectorSteps, lengths: &[u32]) {
         let Spaces::Vector(spaces) = &problem.spec.spaces else { return };
         let (sizes, shown) = ([spaces.axes.len(), problem.spec.signals.len()], drawn(problem, spaces.axes.len()));
         let room = MOST_POINTS.saturating_sub(self.0.len());
-        for (episode, span) in spans(&episodes.lengths).enumerate().take_while(|(_, span)| span.start < room) {
-            let at =
-                |j: usize, step: usize| shown.get(j).map_or(0.0, |one| one.at(episodes.vector(), sizes, step + episode, step));
+        for (episode, span) in spans(lengths).enumerate().take_while(|(_, span)| span.start < room) {
+            let at = |j: usize, step: usize| shown.get(j).map_or(0.0, |one| one.at(steps, sizes, step + episode, step));
             self.0.extend(span.map(|step| [at(0, step), at(1, step)]));
         }
     }

@@ -75,6 +75,7 @@ fn a_setting_that_would_not_act_is_refused() {
     for (options, name) in [
         (format!("{pole} --estimator variational --delta 1000"), "--delta"),
         (format!("{pole} --estimator variational --shadow-box 0"), "--shadow-box"),
+        (format!("{pole} --estimator variational --utility entropy --delta 0.5"), "--delta"),
         (format!("{pole} --shadow-box 5"), "--shadow-box"),
         (format!("{pole} --caution 2"), "--caution"),
         (format!("{pole} --bins 5"), "--bins"),

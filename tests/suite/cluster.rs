@@ -147,7 +147,7 @@ fn a_write_that_fails_loses_no_checkpoint() {
 fn the_result_follows_the_episodes_in_flight_and_not_the_actors() {
     let scratch = Scratch::new();
     let policy = |options: &str, out: &str| {
-        scratch.run(&format!("train --env Pendulum-v1 --steps 5000 --learning least_updates=0 {options} --out {out}"));
+        scratch.run(&format!("train --env Pendulum-v1 --steps 5000 --learning early_steps=0 {options} --out {out}"));
         scratch.bytes(&format!("{out}/policy.safetensors"))
     };
     assert!(policy("--actors 3", "a") == policy("--actors 1 --parallel 3", "b"));
@@ -160,7 +160,7 @@ fn the_result_follows_the_episodes_in_flight_and_not_the_actors() {
 #[test]
 fn a_signal_breaks_off_an_update_that_would_take_days() {
     let scratch = Scratch::new();
-    let endless = "--learning updates_per_step=100 --learning most_updates=1e9 --learning narrow_batch=65536";
+    let endless = "--learning updates_per_step=100 --learning batch=65536";
     let mut train = scratch.spawn(&format!("train --env CartPole-v1 --steps 1e6 {endless} --out run"), "log");
     eventually("steps have arrived", || !metrics(&scratch, "log").contains("fitgrad_received_bytes_total 0"));
     train.signal("HUP");

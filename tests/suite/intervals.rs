@@ -74,7 +74,7 @@ fn a_networks_interval_holds_the_truth_95_times_in_100() {
     ] {
         let mut known = Known::of_gamble(Gamble { chance: 0.3, loss: 2.0, ending }, 0.9);
         let settings = &mut known.problem.settings;
-        (settings.estimator, settings.learning.narrow_width, settings.learning.least_updates) = (estimator, 16, 0.0);
+        (settings.estimator, settings.learning.width, settings.learning.early_steps) = (estimator, 16, 0.0);
         settings.learning.updates_per_step = 0.05;
         all.extend(hits(&mut known, steps, seeds, |known, policy| known.boldness(policy) * 0.4 / (1.0 - 0.9 * (1.0 - ending))));
     }

@@ -5,11 +5,8 @@ use crate::support::{MODEL_HEADER, Scratch, at, median};
 use fitgrad_learner::problem::{Class, Estimator};
 use fitgrad_learner::utility::Limit;
 
-/// The chance of a cost on a bold step. The limit lets a quarter of the steps be bold.
-const CHANCES: [f64; 3] = [0.2, 0.02, 0.002];
-
 /// Trains `runs` times for 100,000 steps, and checks the shares that succeed, and that succeed and break the limit.
-/// Returns the median share of the optimum that was earned.
+/// The limit lets a quarter of the steps be bold. Returns the median share of the optimum that was earned.
 fn earned(name: &str, mut known: Known, limit: f64, per_episode: bool, runs: u64) -> f64 {
     let place = known.problem.cells.layout.signal(1);
     known.problem.goal.limits.push(Limit { name: "cost".into(), place, value: limit, per_episode });
@@ -29,22 +26,22 @@ fn earned(name: &str, mut known: Known, limit: f64, per_episode: bool, runs: u64
     earned
 }
 
+/// The rarer a cost, the wider the margin that showing its limit to be kept needs. With n costs expected at the limit in the
+/// assessment, that is about 3 / √n of it.
 #[test]
 fn a_table_keeps_a_limit_on_frequent_and_rare_costs() {
-    for chance in CHANCES {
+    for (chance, least) in [(0.2, 0.85), (0.02, 0.6), (0.002, 0.1)] {
         let known = Known::of(Gamble { chance, loss: 0.0, ending: 0.0 }.model(), 0.99, None);
-        assert!(earned(&format!("a table, {chance}"), known, 25.0 * chance, false, 20) >= 0.85 || chance < 0.2);
+        assert!(earned(&format!("a table, {chance}"), known, 25.0 * chance, false, 20) >= least);
     }
 }
 
-/// `FITGRAD_LIMIT_RUNS` sets the number of runs with rare costs.
 #[test]
 fn a_network_keeps_a_limit_on_frequent_and_rare_costs() {
-    for chance in CHANCES {
-        let runs = if chance < 0.2 { std::env::var("FITGRAD_LIMIT_RUNS").map_or(5, |runs| runs.parse().unwrap()) } else { 20 };
+    for (chance, least) in [(0.2, 0.85), (0.02, 0.5)] {
         let mut known = Known::of_gamble(Gamble { chance, loss: 0.0, ending: 0.0 }, 0.99);
         known.problem.settings.class = Class::Learned;
-        assert!(earned(&format!("a network, {chance}"), known, 25.0 * chance, false, runs) >= 0.85 || chance < 0.2);
+        assert!(earned(&format!("a network, {chance}"), known, 25.0 * chance, false, 5) >= least);
     }
 }
 

@@ -15,6 +15,7 @@ mod readers;
 mod reference;
 mod schedules;
 mod stored;
+mod stream;
 mod support;
 mod theory;
 mod trainer;

@@ -6,18 +6,16 @@ use fitgrad::{Axis, Description, Environment, Error, Result, Seat, Slot};
 use fitgrad_actor::environments::Host;
 use fitgrad_actor::rollout::{Cadence, Rollouts};
 use fitgrad_actor::worker::Worker;
-use fitgrad_cluster::dispatch::{Dispatcher, Notice, Terms};
+use fitgrad_cluster::dispatch::{Assignment, Dispatcher, Notice, Terms};
 use fitgrad_cluster::feeder::Feeder;
-use fitgrad_cluster::ledger::Job;
 use fitgrad_common::policy::Policy;
 use fitgrad_common::random::{Purpose, Random, stream};
 use fitgrad_common::segments::Widths;
-use fitgrad_common::spaces::Spaces;
 use fitgrad_common::work::{Hosted, Order, Recipe, episode_stream};
 use fitgrad_learner::cells::Cells;
 use fitgrad_learner::problem::{Class, Estimator};
 use fitgrad_learner::stored::Store;
-use fitgrad_learner::training::Training;
+use fitgrad_learner::training::{Demand, Experience, Round, Training};
 use fitgrad_proto::messages::{Answer, Command, Report};
 use rand::RngExt;
 use std::collections::BTreeMap;
@@ -81,14 +79,7 @@ fn walk(parallel: u32) -> World {
     problem.spec = Rollouts::new(&world.recipe, 0, &*host(1)).unwrap().spec().clone();
     problem.cells = Cells::new(&problem.spec, problem.objective);
     (problem.settings.parallel, problem.settings.class) = (parallel, Class::Learned);
-    for (name, value) in [
-        ("least_round", 72.0),
-        ("least_updates", 0.0),
-        ("updates_per_step", 0.02),
-        ("narrow_width", 16.0),
-        ("narrow_batch", 16.0),
-        ("solve_steps", 16.0),
-    ] {
+    for (name, value) in [("early_steps", 0.0), ("updates_per_step", 0.02), ("width", 16.0), ("batch", 16.0)] {
         problem.settings.learning.set(name, value).unwrap();
     }
     world
@@ -109,7 +100,7 @@ struct Cluster<'a> {
 
 impl<'a> Cluster<'a> {
     fn new(world: &'a World, trouble: f64, training: &Training) -> Self {
-        let terms = Terms { widths: widths(world), arrived: training.clock().episodes, ..Terms::default() };
+        let terms = Terms { widths: Widths::of(&world.problem.spec), arrived: training.clock().episodes, ..Terms::default() };
         let dispatcher = Dispatcher::new(terms);
         Self { world, trouble, dispatcher, workers: BTreeMap::new(), wire: BTreeMap::new(), now: 0, sent: 0, segments: 0 }
     }
@@ -124,9 +115,9 @@ impl<'a> Cluster<'a> {
     }
 
     /// A connection keeps its reports in order, and once it has lost one it carries no more.
-    fn carry_out(&mut self, actor: u64, order: Order, policy: Arc<Policy>, random: &mut Random) {
+    fn carry_out(&mut self, Assignment { actor, order, placement, policy }: Assignment, random: &mut Random) {
         let (worker, mut reports) = (self.workers.get_mut(&actor).unwrap(), Vec::new());
-        for command in [Command::Policy(policy), Command::Order(order)] {
+        for command in [Command::Policy(policy), Command::Order(order, placement)] {
             let mut send = |report| {
                 reports.push(report);
                 Ok(())
@@ -166,8 +157,8 @@ impl<'a> Cluster<'a> {
             }
         }
         self.dispatcher.tick(Duration::from_millis(self.now));
-        while let Some((actor, order, policy)) = self.dispatcher.assign(Duration::from_millis(self.now)) {
-            self.carry_out(actor, order, policy, random);
+        while let Some(assignment) = self.dispatcher.assign(Duration::from_millis(self.now)) {
+            self.carry_out(assignment, random);
         }
         self.now = self.wire.keys().next().map_or(u64::MAX, |key| key.0).min(self.now + 500);
         if let Some((actor, report)) =
@@ -179,10 +170,6 @@ impl<'a> Cluster<'a> {
         }
         !random.random_bool(churn / 100.0)
     }
-}
-
-fn widths(world: &World) -> Widths {
-    if let Spaces::Vector(spaces) = &world.problem.spec.spaces { Widths::new(spaces, 1) } else { Widths::default() }
 }
 
 /// What a run came to.
@@ -201,35 +188,33 @@ fn simulate(world: &World, trouble: f64, random: &mut Random) -> (Ended, usize) 
         let mut training = saved.restore(world);
         let (mut cluster, mut feeder) = (Cluster::new(world, trouble, &training), None::<Feeder>);
         while training.stop(problem).is_none() {
-            if let Some(stint) = training.stint(problem).cloned() {
-                feeder.take_if(|_| stint.now == 0);
-                let feeder = feeder.get_or_insert_with(|| Feeder::new(stint.clone()));
-                feeder.follow(stint);
-                let window = loop {
-                    feeder.feed(&mut cluster.dispatcher.ledger);
-                    match feeder.window(&mut cluster.dispatcher.ledger, widths(world)) {
-                        Some(window) => break window,
-                        None if cluster.turn(random) => {}
-                        None => continue 'life,
-                    }
-                };
-                training.learn_window(problem, window).unwrap();
-            } else {
-                let round = training.round(problem);
-                cluster.dispatcher.ledger.post(Job {
-                    order: round.order,
-                    policy: round.policy.into(),
-                    length: round.length,
-                    needed_at: 0,
-                });
-                let collected = loop {
-                    match cluster.dispatcher.ledger.take(round.order.first) {
-                        Some(collected) => break collected,
-                        None if cluster.turn(random) => {}
-                        None => continue 'life,
-                    }
-                };
-                training.learn_round(problem, &collected.episodes, &collected.failed).unwrap();
+            match training.demand(problem) {
+                Demand::Window(stream) => {
+                    feeder.take_if(|_| stream.windows == 0);
+                    let feeder = feeder.get_or_insert_with(|| Feeder::new(stream, Widths::of(&problem.spec)));
+                    feeder.follow(stream, &mut cluster.dispatcher.ledger);
+                    let window = loop {
+                        feeder.feed(&mut cluster.dispatcher.ledger);
+                        match feeder.window() {
+                            Some(window) => break window,
+                            None if cluster.turn(random) => {}
+                            None => continue 'life,
+                        }
+                    };
+                    training.learn(problem, Experience::Window(window)).unwrap();
+                }
+                Demand::Round(round) => {
+                    let first = round.order.first;
+                    cluster.dispatcher.ledger.post(round.into());
+                    let collected = loop {
+                        match cluster.dispatcher.ledger.take(first) {
+                            Some(collected) => break collected,
+                            None if cluster.turn(random) => {}
+                            None => continue 'life,
+                        }
+                    };
+                    training.learn(problem, Experience::Round(&collected.episodes, &collected.failed)).unwrap();
+                }
             }
             segments += std::mem::take(&mut cluster.segments);
             if random.random_bool(0.3) {
@@ -292,8 +277,8 @@ fn a_thousand_troubled_schedules_give_the_undisturbed_policy() {
 }
 
 #[test]
-fn so_do_those_with_overlap_segments_and_episodes_that_fail() {
-    let policies = [1, 3].map(|parallel| {
+fn so_do_those_whose_episodes_pause_move_and_fail() {
+    let policies = [1, 7].map(|parallel| {
         let (calm, segments) = assert_undisturbed(&walk(parallel), 25);
         assert!(segments > 1000 && (2600..2860).contains(&calm.steps), "{segments} segments, {} steps", calm.steps);
         assert!(!calm.failed.is_empty() && calm.failed.iter().copied().all(is_cursed), "{:?}", calm.failed);
@@ -313,11 +298,14 @@ fn segments_add_up_to_the_episodes_that_one_batch_has() {
     for seed in 0..20 {
         let (mut cluster, mut random) =
             (Cluster::new(&world, 0.0, &Training::new(&world.problem).unwrap()), stream(seed, Purpose::Resample, 0));
-        cluster.dispatcher.ledger.post(Job { order, policy: policy.clone().into(), length: 1e-9, needed_at: 0 });
-        while cluster.dispatcher.ledger.finished_steps(first).is_none() {
-            cluster.turn(&mut random);
-        }
-        assert!(cluster.dispatcher.ledger.take(first).unwrap().episodes == rollouts.run(order).unwrap());
+        cluster.dispatcher.ledger.post(Round { order, policy: policy.clone(), length: 1e-9 }.into());
+        let collected = loop {
+            match cluster.dispatcher.ledger.take(first) {
+                Some(collected) => break collected,
+                None => cluster.turn(&mut random),
+            };
+        };
+        assert!(collected.episodes == rollouts.run(order).unwrap());
     }
 }
 
@@ -325,7 +313,7 @@ fn segments_add_up_to_the_episodes_that_one_batch_has() {
 fn one_episode(actors: u64) -> (Dispatcher, Report) {
     let (mut dispatcher, order, world) = (Dispatcher::default(), Order::new(0, 1, 5), World::new("Taxi-v4", 0.9, false));
     let policy = Policy::uniform(&world.problem.spec.spaces);
-    dispatcher.ledger.post(Job { order, policy: policy.clone().into(), length: 5.0, needed_at: 0 });
+    dispatcher.ledger.post(Round { order, policy: policy.clone(), length: 5.0 }.into());
     (0..actors).for_each(|actor| dispatcher.join(actor, actor.to_string(), None).unwrap());
     (dispatcher, Report { first: 0, answer: Answer::Episodes(world.rollouts(0, policy).run(order).unwrap()) })
 }
@@ -335,7 +323,7 @@ fn a_slow_actor_keeps_its_order_while_another_is_given_it_too() {
     let (mut dispatcher, report) = one_episode(2);
     let assigned = [0, 500, 1500].map(Duration::from_millis).map(|now| {
         dispatcher.tick(now);
-        dispatcher.assign(now).map(|(actor, ..)| actor)
+        dispatcher.assign(now).map(|assignment| assignment.actor)
     });
     assert_eq!(assigned, [Some(0), None, Some(1)]);
     dispatcher.deliver(0, report.clone(), Duration::from_secs(60)).unwrap();
@@ -364,14 +352,14 @@ fn a_hung_simulator_is_recalled_and_each_further_try_has_longer() {
 #[test]
 fn one_broken_machine_gets_no_episode_replaced_and_all_of_them_end_the_run() {
     let fail = |dispatcher: &mut Dispatcher| {
-        let (actor, order, _) = dispatcher.assign(Duration::from_secs(1 << 20))?;
+        let Assignment { actor, order, .. } = dispatcher.assign(Duration::from_secs(1 << 20))?;
         let answer = Answer::Failure(Error::Failure("the simulator broke".into()));
         Some(dispatcher.deliver(actor, Report { first: order.first, answer }, Duration::ZERO))
     };
     // The sound actor is busy with another job.
     let (mut dispatcher, _) = one_episode(2);
-    let (_, order, policy) = dispatcher.assign(Duration::ZERO).unwrap();
-    dispatcher.ledger.post(Job { order: Order { first: 1, ..order }, policy, length: 5.0, needed_at: 0 });
+    let Assignment { order, policy, .. } = dispatcher.assign(Duration::ZERO).unwrap();
+    dispatcher.ledger.post(Round { order: Order { first: 1, ..order }, policy: (*policy).clone(), length: 5.0 }.into());
     assert_eq!([(); 3].map(|()| fail(&mut dispatcher)), [Some(Ok(())), Some(Ok(())), None]);
 
     let (mut dispatcher, _) = one_episode(2);

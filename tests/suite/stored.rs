@@ -10,7 +10,7 @@ use rand::RngExt;
 use std::collections::BTreeSet;
 
 /// The runs of `gym:` environments are resumed by the Python package's tests.
-const RUNS: [&str; 17] = [
+const RUNS: [&str; 20] = [
     "1/table-fitted",
     "1/table-limit",
     "1/table-timed",
@@ -28,6 +28,9 @@ const RUNS: [&str; 17] = [
     "2/network-grid",
     "2/network-limit",
     "2/network-variational",
+    "3/network-lanes-limit",
+    "3/network-retired",
+    "3/network-sampled",
 ];
 
 /// A folder whose `run` is a copy of a stored one.
@@ -60,6 +63,31 @@ fn a_run_that_was_stopped_in_the_middle_of_its_episodes_goes_on() {
     let scratch = copy_of("3/network-lanes");
     let resumed = scratch.run("train --out run --resume");
     assert_eq!((&resumed["resumed_from_steps"], &resumed["stopped"]), (&750.into(), &"steps".into()));
+}
+
+#[test]
+fn a_run_that_began_from_a_clone_goes_on() {
+    let scratch = copy_of("3/network-imitation");
+    let steps = scratch.progress("run").last().unwrap()["steps"].clone();
+    assert_eq!(scratch.run("train --out run --resume --demonstrations run/shown.csv --steps 2500")["resumed_from_steps"], steps);
+}
+
+#[test]
+fn retired_settings_are_dropped_from_a_stored_run_and_refused_as_options() {
+    let scratch = copy_of("3/network-retired");
+    for command in ["train --config run/run.toml --out again", "train --out run --resume --steps 2400"] {
+        let output = scratch.output(command);
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(
+            output.status.success() && said.contains("least_updates=0, narrow_width=8, solve_steps=64, trace=0.5 under"),
+            "{said}"
+        );
+    }
+    // What the user chose stays, and what was only the default of its day gives way.
+    let recorded = scratch.text("run/run.toml");
+    assert!(recorded.contains("pessimism = 0.75") && recorded.contains("\nwidth = 0") && !recorded.contains("narrow_width"));
+    scratch.run("train --out run --resume --steps 3000");
+    scratch.fails("train --env Pendulum-v1 --learning narrow_width=8", 2, &["no longer a setting", "CHANGELOG"]);
 }
 
 #[test]
@@ -135,7 +163,7 @@ fn shards(scratch: &Scratch) -> BTreeSet<String> {
 fn a_checkpoint_writes_only_new_episodes_and_drops_forgotten_ones() {
     let scratch = Scratch::new();
     let train =
-        "train --env Pendulum-v1 --replay-size 1 --learning least_updates=0 --learning updates_per_step=0.002 --out run --resume";
+        "train --env Pendulum-v1 --replay-size 1 --learning early_steps=0 --learning updates_per_step=0.002 --out run --resume";
     scratch.run(&format!("{train} --steps 4000"));
     let first = shards(&scratch);
     scratch.run(&format!("{train} --steps 8000"));

@@ -210,7 +210,7 @@ fn an_update_that_fails_leaves_no_trace() {
         let utility = Arc::new(Failing(Linear { place: known.problem.cells.layout.signal(0), weight: 1.0 }, isize::MAX.into()));
         known.problem.goal.terms = vec![(1.0, utility.clone())];
         let settings = &mut known.problem.settings;
-        (settings.budget.steps, settings.learning.least_updates, settings.learning.narrow_width) = (Some(2000), 0.0, 8);
+        (settings.budget.steps, settings.learning.early_steps, settings.learning.width) = (Some(2000), 0.0, 8);
         let problem = &known.problem;
         let bytes = |training: &mut Training| Checkpoint::new(training, problem, "", 0.0).unwrap().encode();
         let (mut training, mut rollouts) = (Training::new(problem).unwrap(), known.rollouts());

@@ -122,6 +122,6 @@ fn imitation_writes_its_clone_when_training_only_does_harm() {
     scratch.run("collect --env Pendulum-v1 --policy stored/2/network-continuous --episodes 5 --out shown.csv");
     let line = "train --env Pendulum-v1 --utility imitation --demonstrations shown.csv";
     scratch.run(&format!("{line} --steps 200 --out clone"));
-    scratch.run(&format!("{line} --steps 6000 --learning policy_rate=1 --learning least_updates=0 --out harmed"));
+    scratch.run(&format!("{line} --steps 6000 --learning policy_rate=1 --learning early_steps=0 --out harmed"));
     assert!(scratch.bytes("clone/policy.safetensors") == scratch.bytes("harmed/policy.safetensors"));
 }

@@ -1,6 +1,8 @@
 //! CartPole, Acrobot, MountainCar and Pendulum, from their equations, with Gymnasium's constants.
 
-use fitgrad_common::random::Random;
+use super::{Description, Environment, Seat};
+use fitgrad_common::Result;
+use fitgrad_common::random::{Purpose, Random, stream};
 use fitgrad_common::signals::Signal;
 use fitgrad_common::spaces::{Actions, Axis, Spaces, Spec, VectorSpaces};
 use rand::RngExt;
@@ -137,4 +139,48 @@ fn pendulum(state: &mut State, torque: f64) -> (f64, bool) {
     state[1] = (state[1] + 0.05 * (15.0 * state[0].sin() + 3.0 * torque)).clamp(-8.0, 8.0);
     state[0] += 0.05 * state[1];
     (-cost, false)
+}
+
+/// A task as an [`Environment`] of one seat.
+pub(crate) struct Controlled {
+    task: Task,
+    state: State,
+    observation: Vec<f32>,
+}
+
+impl Controlled {
+    pub(crate) fn new(task: Task) -> Self {
+        Self { task, state: State::default(), observation: Vec::new() }
+    }
+
+    fn show(&mut self, seat: &mut Seat) {
+        self.observation.clear();
+        self.task.observe(&self.state, &mut self.observation);
+        seat.observation.push(&self.observation);
+    }
+}
+
+impl Environment for Controlled {
+    fn describe(&self) -> Description {
+        let Spec { spaces: Spaces::Vector(spaces), signals, time_limit } = self.task.spec() else {
+            unreachable!("a task has vectors")
+        };
+        Description { signals, time_limit, ..Description::new(spaces.axes.clone(), spaces.slots()) }
+    }
+
+    fn reset(&mut self, seat: &mut Seat, seed: u32) -> Result<()> {
+        self.state = self.task.reset(&mut stream(seed.into(), Purpose::Episode, 0));
+        self.show(seat);
+        Ok(())
+    }
+
+    fn step(&mut self, seats: &mut [Seat]) -> Result<()> {
+        for seat in seats {
+            let (reward, terminated) = self.task.step(&mut self.state, seat.action[0] as f32);
+            seat.signals.push(reward);
+            seat.terminated = terminated;
+            self.show(seat);
+        }
+        Ok(())
+    }
 }

@@ -1,5 +1,7 @@
 //! Rollouts of an [`Environment`], with an episode in each of its seats.
 
+mod pausing;
+
 use super::Outlet;
 use super::noise::Noise;
 use crate::environments::{Environment, Seat};
@@ -12,6 +14,7 @@ use fitgrad_common::segments::{Segment, Widths};
 use fitgrad_common::spaces::{Axis, Spaces, Spec, Table, VectorSpaces, is_usable};
 use fitgrad_common::work::{Order, REPLACEMENT, episode_stream};
 use fitgrad_common::{Result, fail, refuse, with_numbers};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 pub(super) struct Driver {
@@ -24,10 +27,15 @@ pub(super) struct Driver {
     widths: Widths,
     /// Those in use come first.
     seats: Vec<Seat>,
+    /// The episode that is paused in each seat that has one, with its number.
+    paused: BTreeMap<usize, (u64, Rollout)>,
+    /// Room for the probabilities of the options, and for an action.
+    probabilities: Vec<f64>,
+    action: Vec<f32>,
 }
 
 /// The episode in a seat.
-struct Lane {
+struct Rollout {
     episode: usize,
     random: Random,
     noise: Noise,
@@ -39,9 +47,10 @@ struct Lane {
 }
 
 /// An order, and how to act in it.
-#[derive(Clone, Copy)]
 pub(super) struct Work<'a> {
     pub policy: &'a Policy,
+    /// The policy laid out for acting, if it is a network.
+    pub pass: Option<&'a mut Pass>,
     pub greedy: bool,
     pub seed: u64,
     pub order: Order,
@@ -50,18 +59,18 @@ pub(super) struct Work<'a> {
 /// The steps of an order that have not been sent.
 #[derive(Default)]
 struct Unsent {
-    lanes: Vec<Lane>,
+    rollouts: Vec<Rollout>,
     finished: Vec<Segment>,
 }
 
 impl Unsent {
     fn take(&mut self, widths: Widths) -> Vec<Segment> {
         let mut all = std::mem::take(&mut self.finished);
-        for lane in self.lanes.iter_mut().filter(|lane| lane.taken > lane.sent) {
-            let count = lane.taken - lane.sent;
-            all.push(Segment { place: lane.episode as u32, steps: widths.cut(&lane.steps, 0..count, 0), is_last: false });
-            lane.steps = widths.cut(&lane.steps, count..count, 0);
-            lane.sent = lane.taken;
+        for rollout in self.rollouts.iter_mut().filter(|rollout| rollout.taken > rollout.sent) {
+            let count = rollout.taken - rollout.sent;
+            all.push(Segment { place: rollout.episode as u32, steps: widths.cut(&rollout.steps, 0..count), is_last: false });
+            rollout.steps = widths.cut(&rollout.steps, count..count);
+            rollout.sent = rollout.taken;
         }
         all
     }
@@ -76,8 +85,21 @@ impl Driver {
         let (seats, signals) =
             ((0..environment.seats()).map(seat).collect(), described.signals.iter().map(|signal| signal.name.clone()).collect());
         let widths = Widths::new(&spaces, described.signals.len());
+        let (probabilities, action) = (vec![0.0; spaces.actions.options()], vec![0.0; slots.len()]);
         // From here on, an error closes it.
-        let driver = Self { environment, is_closed: false, mask_axes: spaces.mask_axes(), spaces, slots, signals, widths, seats };
+        let driver = Self {
+            environment,
+            is_closed: false,
+            mask_axes: spaces.mask_axes(),
+            spaces,
+            slots,
+            signals,
+            widths,
+            seats,
+            paused: BTreeMap::new(),
+            probabilities,
+            action,
+        };
         if driver.seats.is_empty() || described.signals.first().is_none_or(|signal| signal.name != "reward") {
             refuse!("an environment needs a seat, and `reward` as its first signal");
         }
@@ -93,9 +115,10 @@ impl Driver {
     }
 
     /// The episodes of `work`, unless they have gone to the `outlet`.
-    pub(super) fn run(&mut self, work: Work, mut outlet: Option<Outlet>) -> Result<Option<Episodes>> {
+    pub(super) fn run(&mut self, mut work: Work, mut outlet: Option<Outlet>) -> Result<Option<Episodes>> {
+        self.paused.clear();
         let mut unsent = Unsent::default();
-        let rolled = self.roll_out(work, &mut unsent, &mut outlet);
+        let rolled = self.roll_out(&mut work, &mut unsent, &mut outlet);
         // The steps before a failure are sent too, so that how many the learner has seen does not depend on the time.
         if let (Policy::Network(_), Some(mut outlet)) = (work.policy, outlet.filter(|outlet| outlet.has_begun || rolled.is_err()))
         {
@@ -109,86 +132,95 @@ impl Driver {
         Ok(Some(Episodes { lengths: finished.iter().map(|steps| steps.len() as u32).collect(), steps }))
     }
 
-    fn roll_out(&mut self, work: Work, unsent: &mut Unsent, outlet: &mut Option<Outlet>) -> Result<()> {
-        let Work { policy, greedy, seed, order } = work;
+    fn roll_out(&mut self, work: &mut Work, unsent: &mut Unsent, outlet: &mut Option<Outlet>) -> Result<()> {
+        let (seed, order) = (work.seed, work.order);
         let count = order.count as usize;
-        unsent.lanes = (0..count.min(self.seats.len())).map(|i| self.start(i, i, seed, order)).collect::<Result<_>>()?;
-        let mut started = unsent.lanes.len();
-        let mut pass = if let Policy::Network(network) = policy { Some(Pass::new(network)) } else { None };
-        let (mut probabilities, mut action) = (vec![0.0; self.spaces.actions.options()], vec![0.0; self.slots.len()]);
-        while !unsent.lanes.is_empty() {
-            let Unsent { lanes, finished } = unsent;
-            let mut outputs = [].chunks_exact(1);
-            if let (Policy::Network(network), Some(pass)) = (policy, &mut pass) {
-                let width = pass.width();
-                outputs = pass
-                    .forward(network, self.seats[..lanes.len()].iter().map(|seat| (&seat.observation, 0)))
-                    .chunks_exact(width);
-            }
-            for (lane, seat) in lanes.iter_mut().zip(&mut self.seats) {
-                let (step, outputs) = (lane.taken, outputs.next().unwrap_or(&[0.0]));
-                let log_probability = match policy {
-                    Policy::Network(network) => lane.noise.draw(order.hold, &mut lane.random, |random| {
-                        network.act(outputs, &seat.mask, (!greedy).then_some(random), &mut probabilities, &mut action)
-                    }),
-                    Policy::Tabular(table) => {
-                        table.probabilities(
-                            state(&self.spaces.axes, &seat.observation, 0)?,
-                            step,
-                            &seat.mask,
-                            &mut probabilities,
-                        );
-                        action[0] =
-                            if greedy { likeliest(&probabilities) } else { choose(&probabilities, &mut lane.random) } as f32;
-                        0.0
-                    }
-                };
-                if action.iter().chain(&outputs[..1]).any(|x| !x.is_finite()) {
-                    fail!("the policy's action is not finite, at step {step} of its episode");
-                }
-                lane.steps.log_probabilities.push(log_probability);
-                lane.steps.actions.extend(&action);
-                vacate(seat);
-                realise(&self.slots, &action, &mut seat.action);
-            }
-            self.environment.step(&mut self.seats[..lanes.len()])?;
-            for i in (0..lanes.len()).rev() {
-                self.record(i, &mut lanes[i].steps)?;
-                let (seat, lane) = (&self.seats[i], &mut lanes[i]);
-                lane.taken += 1;
-                if seat.terminated || seat.truncated || lane.taken >= order.cut as usize {
-                    lane.steps.terminated = vec![seat.terminated];
-                    finished.push(Segment { place: lane.episode as u32, steps: std::mem::take(&mut lane.steps), is_last: true });
-                    lane.sent = lane.taken;
-                    if started < count {
-                        lanes[i] = self.start(i, started, seed, order)?;
-                        started += 1;
-                    } else {
-                        lanes.swap_remove(i);
-                        self.seats.swap(i, lanes.len());
-                    }
+        unsent.rollouts = (0..count.min(self.seats.len())).map(|i| self.start(i, i, seed, order)).collect::<Result<_>>()?;
+        let mut started = unsent.rollouts.len();
+        while !unsent.rollouts.is_empty() {
+            let Unsent { rollouts, finished } = unsent;
+            self.step(work, 0, rollouts, None)?;
+            for i in (0..rollouts.len()).rev() {
+                let Some(segment) = self.finish_step(i, &mut rollouts[i], order.cut)? else { continue };
+                finished.push(segment);
+                if started < count {
+                    rollouts[i] = self.start(i, started, seed, order)?;
+                    started += 1;
+                } else {
+                    rollouts.swap_remove(i);
+                    self.seats.swap(i, rollouts.len());
                 }
             }
-            let bytes = self.seats[..lanes.len()].iter().map(|seat| seat.observation.bytes()).sum();
+            let bytes = self.seats[..rollouts.len()].iter().map(|seat| seat.observation.bytes()).sum();
             if let Some(outlet) = outlet
-                && !lanes.is_empty()
+                && !rollouts.is_empty()
                 && outlet.is_due(bytes)
             {
                 // A table's steps are small, so they travel whole.
-                outlet.send(if pass.is_some() { unsent.take(self.widths) } else { Vec::new() })?;
+                outlet.send(if work.pass.is_some() { unsent.take(self.widths) } else { Vec::new() })?;
             }
         }
         Ok(())
     }
 
+    /// Acts in each of `rollouts`, which sit in the seats from `first` on, and steps the simulator.
+    ///
+    /// An action that is `forced` replaces the policy's. That is drawn all the same, so that later noise is as it was.
+    fn step(&mut self, work: &mut Work, first: usize, rollouts: &mut [Rollout], forced: Option<&[f32]>) -> Result<()> {
+        let Work { policy, pass, greedy, order, .. } = work;
+        let seats = &mut self.seats[first..first + rollouts.len()];
+        let mut outputs = [].chunks_exact(1);
+        if let (Policy::Network(network), Some(pass)) = (&policy, pass) {
+            let width = pass.width();
+            outputs = pass.forward(network, seats.iter().map(|seat| (&seat.observation, 0))).chunks_exact(width);
+        }
+        let (probabilities, action) = (&mut self.probabilities, &mut self.action);
+        for (rollout, seat) in rollouts.iter_mut().zip(seats.iter_mut()) {
+            let (step, outputs) = (rollout.taken, outputs.next().unwrap_or(&[0.0]));
+            let log_probability = match policy {
+                Policy::Network(network) => rollout.noise.draw(order.hold, &mut rollout.random, |random| {
+                    network.act(outputs, &seat.mask, (!*greedy).then_some(random), probabilities, action)
+                }),
+                Policy::Tabular(table) => {
+                    table.probabilities(state(&self.spaces.axes, &seat.observation, 0)?, step, &seat.mask, probabilities);
+                    action[0] =
+                        if *greedy { likeliest(probabilities) } else { choose(probabilities, &mut rollout.random) } as f32;
+                    0.0
+                }
+            };
+            let action = forced.unwrap_or(action);
+            if action.iter().chain(&outputs[..1]).any(|x| !x.is_finite()) {
+                fail!("the policy's action is not finite, at step {step} of its episode");
+            }
+            rollout.steps.log_probabilities.push(log_probability);
+            rollout.steps.actions.extend(action);
+            vacate(seat);
+            realise(&self.slots, action, &mut seat.action);
+        }
+        self.environment.step(seats)
+    }
+
+    /// Records the step that `rollout` has taken in the seat at `place`. If that ends its episode, returns the last segment.
+    fn finish_step(&mut self, place: usize, rollout: &mut Rollout, cut: u32) -> Result<Option<Segment>> {
+        self.record(place, &mut rollout.steps)?;
+        rollout.taken += 1;
+        let seat = &self.seats[place];
+        if !(seat.terminated || seat.truncated || rollout.taken >= cut as usize) {
+            return Ok(None);
+        }
+        rollout.steps.terminated = vec![seat.terminated];
+        rollout.sent = rollout.taken;
+        Ok(Some(Segment { place: rollout.episode as u32, steps: std::mem::take(&mut rollout.steps), is_last: true }))
+    }
+
     /// Starts this `episode` of `order` in the seat at `place`.
-    fn start(&mut self, place: usize, episode: usize, seed: u64, order: Order) -> Result<Lane> {
+    fn start(&mut self, place: usize, episode: usize, seed: u64, order: Order) -> Result<Rollout> {
         let (random, seed) = episode_stream(seed, order.first + episode as u64);
         let mut steps = VectorSteps::default();
         vacate(&mut self.seats[place]);
         self.environment.reset(&mut self.seats[place], seed)?;
         self.record(place, &mut steps)?;
-        Ok(Lane { episode, random, noise: Noise::default(), steps, taken: 0, sent: 0 })
+        Ok(Rollout { episode, random, noise: Noise::default(), steps, taken: 0, sent: 0 })
     }
 
     /// Checks what the seat at `place` shows, and adds it to the `steps` of its episode.

@@ -1,21 +1,27 @@
 //! The randomness behind an episode's actions, which an exploring order holds for several steps at a time.
+//!
+//! A hold lasts n steps or more with probability 1/n, as in εz-greedy (Dabney, Ostrovski and Barreto, 2021). So half of them
+//! are of one step, and each doubling of the length has about an equal share of the time.
 
 use fitgrad_common::random::Random;
 use rand::{RngExt, SeedableRng};
 
-/// The stream that the last action was drawn from, if it may be used again.
+/// The stream that the last action was drawn from, and for how many more steps it is used.
 #[derive(Default)]
-pub(super) struct Noise(Option<Random>);
+pub(super) struct Noise(Option<(Random, u32)>);
 
 impl Noise {
-    /// Shows `act` the stream to draw an action from. With a `hold` over 1, that is the same as last time but for one time in `hold`.
+    /// Shows `act` the stream to draw an action from, which is the same for at most `longest` steps in a row.
     #[inline]
-    pub(super) fn draw<T>(&mut self, hold: u32, random: &mut Random, act: impl FnOnce(&mut Random) -> T) -> T {
-        if hold <= 1 {
+    pub(super) fn draw<T>(&mut self, longest: u32, random: &mut Random, act: impl FnOnce(&mut Random) -> T) -> T {
+        if longest <= 1 {
             return act(random);
         }
-        self.0.take_if(|_| random.random_ratio(1, hold));
-        act(&mut self.0.get_or_insert_with(|| Random::from_rng(random)).clone())
+        self.0.take_if(|(_, left)| *left == 0);
+        let (held, left) =
+            self.0.get_or_insert_with(|| (Random::from_rng(random), (random.random::<f64>().recip() as u32).min(longest)));
+        *left -= 1;
+        act(&mut held.clone())
     }
 }
 
@@ -25,12 +31,15 @@ mod tests {
     use fitgrad_common::random::{Purpose, stream};
 
     #[test]
-    fn noise_is_held_for_as_long_as_was_ordered() {
-        for hold in [1, 16] {
+    fn a_hold_lasts_n_steps_or_more_one_time_in_n_up_to_the_longest() {
+        for longest in [1, 16] {
             let (mut noise, mut random) = (Noise::default(), stream(0, Purpose::Episode, 0));
-            let mut draws: Vec<u64> = (0..32_000).map(|_| noise.draw(hold, &mut random, |stream| stream.random())).collect();
-            draws.dedup();
-            assert!((32_000.0 / draws.len() as f64 / f64::from(hold) - 1.0).abs() < 0.1);
+            let draws: Vec<u64> = (0..100_000).map(|_| noise.draw(longest, &mut random, |stream| stream.random())).collect();
+            let lengths: Vec<usize> = draws.chunk_by(|a, b| a == b).map(<[u64]>::len).collect();
+            for n in [1, 2, 5, 16, 17] {
+                let share = lengths.iter().filter(|&&length| length >= n).count() as f64 / lengths.len() as f64;
+                assert!((share * n as f64 - f64::from(n <= longest as usize)).abs() < 0.08, "{n}: {share}");
+            }
         }
     }
 }

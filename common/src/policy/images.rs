@@ -2,7 +2,7 @@
 
 use super::scaling::{INPUT_LIMIT, Scaling};
 use crate::observations::{Element, widen};
-use crate::spaces::VectorSpaces;
+use crate::spaces::{Axis, VectorSpaces};
 use fitgrad_numerics::layers::convolution::Stage;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
@@ -54,10 +54,17 @@ fn tower(size: [usize; 2], channels: usize, narrowest: usize, features: usize) -
 }
 
 impl Image {
-    /// The images of `spaces`: its grids of bytes or booleans. The channels are on whichever end is shorter.
+    /// The images of `spaces`: its grids of bytes, booleans or floats. The channels are on whichever end is shorter.
+    ///
+    /// A matrix of floats is as likely to be a table of unlike readings, so it is an image only if all have the same bounds.
     pub fn all(spaces: &VectorSpaces, narrowest: usize, features: usize) -> Vec<Self> {
-        let grids =
-            spaces.placed_parts().filter(|(part, _)| part.element == Element::Byte && !part.name.ends_with("action_mask"));
+        let is_grid = |(part, axes): &(&crate::spaces::Part, Range<usize>)| {
+            let axes = &spaces.axes[axes.clone()];
+            let are_alike = || axes.iter().all(|axis| matches!(axis, Axis::Real(_)) && *axis == axes[0]);
+            let is_of_floats = || are_alike() && (part.shape.len() > 2 || axes.first() != Some(&Axis::Real(None)));
+            (part.element == Element::Byte || is_of_floats()) && !part.name.ends_with("action_mask")
+        };
+        let grids = spaces.placed_parts().filter(is_grid);
         let image = |(part, axes): (&crate::spaces::Part, Range<usize>)| {
             let shape = match part.shape[..] {
                 [height, width] => [1, height, width, 1],

@@ -1,44 +1,64 @@
 //! ω, χ², the gradient and its variance, against problems whose true values are known.
 
+use super::settings::{Work, dataset};
 use super::*;
+use crate::dual::needs::Needs;
 use crate::examples::{lake, problem, problem_of, rollouts, true_variance};
 use crate::markov::chain::{Chain, Process};
-use crate::replay::Episode;
+use crate::optimizer::Optimizer;
+use crate::policy::ascent::FIRST_TEMPERATURE;
+use crate::problem::Class;
+use crate::replay::Replay;
 use crate::replay::numbered::{as_vectors, tabulate, vectorise};
+use crate::uncertainty::Blend;
 use crate::utility::{Goal, Linear, Utility};
 use fitgrad_common::episodes::{Episodes, Steps, VectorSteps};
 use fitgrad_common::policy::{Policy, Tabular};
 use fitgrad_common::random::{Purpose, normal, stream};
 use fitgrad_common::signals::Signal;
-use fitgrad_common::spaces::{Actions, Axis, Spec, VectorSpaces};
+use fitgrad_common::spaces::{Actions, Axis, Spaces, Spec, VectorSpaces};
 use fitgrad_numerics::vector::{dot, norm, shifted};
 
-/// Fits the problem's class to `episodes` in `updates` minibatches, and solves with all of them and ω unblended.
-fn evaluate(problem: &Problem, policy: &Network, episodes: &Episodes, updates: u64) -> (Replay, Occupancy) {
-    let mut problem = problem.clone();
-    let learning = &mut problem.settings.learning;
-    (learning.occupancy_share, learning.blend_chi_square) = (1.0, 1e9);
-    (learning.solve_steps, learning.variance_draws) = (1 << 20, 12);
-    (learning.pessimism, learning.policy_pessimism, learning.recency) = (0.0, 0.0, 0.0);
-    (learning.final_rate, learning.narrow_batch) = (0.03, learning.batch);
-    let mut replay = Replay::default();
-    replay.extend(Episode::all(episodes, None), &problem.cells);
-    let shadow_reward = &problem.goal.tangent(&problem.cells.layout.zeros(), 0.0).shadow_reward;
-    let (mut fitted, mut random) = (Fitted::new(&problem, policy).unwrap(), stream(0, Purpose::Update, 0));
-    let rounds = [0.0, 1.0].map(|progress| {
-        let task = Task {
-            problem: &problem,
-            replay: &replay,
-            shadow_reward,
-            updates,
-            progress,
-            improves: false,
-            anchor: None,
-            shown: None,
-        };
-        fitted.update(task, &mut policy.clone(), &mut random)
+/// Which gradient an [`Occupancy`] describes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Gradient {
+    /// That of the value: under ω alone, with no entropy, and with every step once.
+    Plain,
+    /// The one that moves the policy on default settings.
+    Default,
+}
+
+/// Fits the problem's class to `episodes` in twice this many `minibatches`, and solves on a sample as large as the replay.
+fn evaluate(
+    problem: &Problem,
+    policy: &Network,
+    episodes: &Episodes,
+    minibatches: u64,
+    gradient: Gradient,
+) -> (Replay, Occupancy) {
+    let replay = Replay::of(episodes, &problem.cells);
+    let shadow_reward = problem.goal.tangent(&problem.cells.layout.zeros(), 0.0).shadow_reward;
+    let mut data = dataset(problem, &replay, &shadow_reward, None);
+    if gradient == Gradient::Plain {
+        data.recency = 0.0;
+    }
+    let temperature = if gradient == Gradient::Plain { 0.0 } else { FIRST_TEMPERATURE };
+    let mut agent = Agent::new(problem, policy, None, temperature).unwrap();
+    let mut random = stream(0, Purpose::Update, 0);
+    let [_, last] = [1.0, 0.03].map(|fading| {
+        let needs = Needs::of(&problem.goal, policy, &problem.settings.learning);
+        let work = Work { minibatches, critic_share: 1.0, progress: 0.0, needs, anchor: None };
+        let mut settings = Settings::new(problem, policy, &replay, work);
+        settings.batch = 256;
+        settings.critic.rate *= fading;
+        settings.occupancy.steps = usize::MAX;
+        settings.occupancy.error_draws = 12;
+        if gradient == Gradient::Plain {
+            settings.occupancy.blend = Blend { share: 1.0, chi_square: 1e9 };
+            settings.policy.optimizer = Optimizer::Gradient;
+        }
+        agent.update(&mut policy.clone(), &data, &settings, &mut random)
     });
-    let [_, last] = rounds;
     (replay, last)
 }
 
@@ -79,12 +99,12 @@ impl Lake {
     }
 
     /// Evaluates the policy on episodes of uniform actions.
-    fn evaluate(&self, class: Class, episodes: u32, seed: u64, updates: u64) -> (Replay, Occupancy) {
+    fn evaluate(&self, class: Class, episodes: u32, seed: u64, updates: u64, gradient: Gradient) -> (Replay, Occupancy) {
         let mut problem = self.problem.clone();
-        (problem.settings.class, problem.settings.learning.solve_ridge) = (class, 1e-6);
+        (problem.settings.class, problem.settings.ridge) = (class, Some(0.01));
         let uniform = Tabular::uniform(problem.cells.layout.table.clone(), 1);
         let log = rollouts("FrozenLake-v1", &Policy::Tabular(uniform.clone()), episodes, seed);
-        evaluate(&problem, &self.policy, &vectorise(&log, &uniform), updates)
+        evaluate(&problem, &self.policy, &vectorise(&log, &uniform), updates, gradient)
     }
 }
 
@@ -96,10 +116,10 @@ fn every_class_gives_the_lakes_true_weights_shift_and_gradient() {
     let lake = Lake::new();
     let (occupancy, gradient) = (lake.occupancy(&lake.policy), lake.gradient());
     for class in CLASSES {
-        let (replay, found) = lake.evaluate(class.clone(), 8000, 0, 600);
+        let (replay, found) = lake.evaluate(class.clone(), 8000, 0, 600, Gradient::Plain);
         let pairs = lake.problem.cells.layout.pairs();
         let (mut counts, mut masses) = (vec![0.0; pairs], vec![0.0; pairs]);
-        for (place, weight) in found.places.iter().zip(&found.solution.weights) {
+        for (place, weight) in found.steps.iter().zip(&found.solution.weights) {
             let pair = replay.episodes()[place.episode].pairs[place.step] as usize;
             counts[pair] += 1.0;
             masses[pair] += weight;
@@ -116,11 +136,15 @@ fn every_class_gives_the_lakes_true_weights_shift_and_gradient() {
 #[test]
 fn every_class_reports_the_variance_that_the_gradient_has_over_many_logs() {
     let lake = Lake::new();
-    let gradients: Vec<Vec<f64>> = (0..200).map(|seed| lake.evaluate(Class::Usual, 1000, seed, 1).1.gradient).collect();
-    let truth = true_variance(&gradients);
-    for class in CLASSES {
-        let reported = (0..3).map(|seed| lake.evaluate(class.clone(), 1000, seed, 200).1.variance).sum::<f64>() / 3.0;
-        assert!((0.7..1.4).contains(&(reported / truth)), "{class:?}: {reported}, not {truth}");
+    for gradient in [Gradient::Plain, Gradient::Default] {
+        let gradients: Vec<Vec<f64>> =
+            (0..200).map(|seed| lake.evaluate(Class::Usual, 1000, seed, 1, gradient).1.gradient).collect();
+        let truth = true_variance(&gradients);
+        for class in CLASSES {
+            let reported =
+                (0..3).map(|seed| lake.evaluate(class.clone(), 1000, seed, 200, gradient).1.variance).sum::<f64>() / 3.0;
+            assert!((0.7..1.4).contains(&(reported / truth)), "{class:?}, {gradient:?}: {reported}, not {truth}");
+        }
     }
 }
 
@@ -186,10 +210,10 @@ fn quadratic() -> (Problem, Network, [f64; 3]) {
 fn learned_features_give_the_weights_shift_and_gradient_of_linear_quadratic_control() {
     let (mut problem, policy, truth) = quadratic();
     let (gain, log_deviation) = (-0.25, -0.5);
-    (problem.settings.class, problem.settings.learning.solve_ridge) = (Class::Learned, 1e-6);
-    let (replay, found) = evaluate(&problem, &policy, &quadratic_log(4000, 0), 1000);
+    (problem.settings.class, problem.settings.ridge) = (Class::Learned, Some(0.01));
+    let (replay, found) = evaluate(&problem, &policy, &quadratic_log(4000, 0), 1000, Gradient::Plain);
 
-    let rewards = found.places.iter().map(|place| replay.episodes()[place.episode].steps.signals[place.step]);
+    let rewards = found.steps.iter().map(|place| replay.episodes()[place.episode].steps.signals[place.step]);
     let value = dot(&found.solution.weights, &rewards.collect::<Vec<_>>());
     assert!((found.solution.weights.iter().sum::<f64>() - 5.0).abs() < 0.02);
     assert!((value / quadratic_value(gain, log_deviation) - 1.0).abs() < 0.03, "{value}");
@@ -203,7 +227,8 @@ fn fixed_features_report_the_gradient_and_the_variance_of_linear_quadratic_contr
     let (mut problem, policy, truth) = quadratic();
     for class in [Class::Polynomial(2), Class::Fourier(24), Class::Tiles(4)] {
         problem.settings.class = class.clone();
-        let runs: Vec<Occupancy> = (0..24).map(|seed| evaluate(&problem, &policy, &quadratic_log(300, seed), 300).1).collect();
+        let runs: Vec<Occupancy> =
+            (0..24).map(|seed| evaluate(&problem, &policy, &quadratic_log(300, seed), 300, Gradient::Plain).1).collect();
         let mean = |of: &dyn Fn(&Occupancy) -> f64| runs.iter().map(of).sum::<f64>() / runs.len() as f64;
         let gradient = [0, 1, 2].map(|i| mean(&|run| run.gradient[i]));
         assert!(relative_error(&gradient, &truth) < 0.25, "{class:?}: {gradient:?}, not {truth:?}");

@@ -1,7 +1,6 @@
 //! The cells over which occupancies are measured: a table's own pairs, or a grid over vectors.
 
 mod coordinate;
-pub(crate) mod lattice;
 mod layout;
 
 pub use coordinate::Coordinate;
@@ -11,7 +10,6 @@ use crate::objective::Objective;
 use fitgrad_common::episodes::{Episodes, Steps, VectorSteps, spans};
 use fitgrad_common::spaces::{Actions, Axis, Spaces, Spec, Table, VectorSpaces, unit_scale};
 use fitgrad_common::{Result, refuse};
-use lattice::Lattice;
 use std::sync::Arc;
 
 /// By default, a grid has about this many cells of observations.
@@ -29,8 +27,6 @@ pub struct Cells {
     pub over: Vec<Coordinate>,
     /// Those that the goal imitates.
     pub demonstrations: Option<Arc<Episodes>>,
-    /// What a critic sees one-hot, once the first episodes have shown it.
-    pub(crate) lattice: Lattice,
     /// The vector spaces, with the number of bins along each axis, if there is a grid.
     grid: Option<(VectorSpaces, Vec<usize>)>,
 }
@@ -60,7 +56,7 @@ impl Cells {
     pub fn new(spec: &Spec, objective: Objective) -> Self {
         let table = if let Spaces::Table(table) = &spec.spaces { table.clone() } else { Arc::default() };
         let layout = Layout { table, signals: spec.signals.len(), estimated: 0, total: objective.total() };
-        Self { layout, over: Vec::new(), demonstrations: None, lattice: Lattice::default(), grid: None }
+        Self { layout, over: Vec::new(), demonstrations: None, grid: None }
     }
 
     /// The signals among [`Cells::over`].

@@ -8,23 +8,29 @@ use std::ops::Range;
 
 /// They are evaluated in batches of about this many.
 const BATCH: usize = 256;
+/// A state evaluates about this many. Where there are more, the states take turns at the choices.
+const MOST_OPTIONS: usize = 24;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Counterfactuals {
+pub(super) struct Counterfactuals {
     choices: Vec<Range<usize>>,
     /// A state looks at one choice in this many, and counts it this many times. States are drawn at random, so that is unbiased.
     turns: usize,
 }
 
 impl Counterfactuals {
+    pub(super) fn new(choices: Vec<Range<usize>>) -> Self {
+        Self::with_most(choices, MOST_OPTIONS)
+    }
+
     /// For these `choices`, of which a state evaluates about `most` options.
-    pub(crate) fn new(choices: Vec<Range<usize>>, most: usize) -> Self {
+    fn with_most(choices: Vec<Range<usize>>, most: usize) -> Self {
         let others: usize = choices.iter().map(|choice| choice.len() - 1).sum();
         Self { turns: others.div_ceil(most).min(choices.len()).max(1), choices }
     }
 
     /// Writes the options' places in the rows of `values`: by how much each beats the one taken. `evaluate` gives Q of some pairs.
-    pub(crate) fn write(&self, pairs: &Pairs, values: &mut [f32], mut evaluate: impl FnMut(&Pairs) -> Vec<f32>) {
+    pub(super) fn write(&self, pairs: &Pairs, values: &mut [f32], mut evaluate: impl FnMut(&Pairs) -> Vec<f32>) {
         let Some(options) = self.choices.last().map(|choice| choice.end) else { return };
         let (count, mut changed) = (values.len() / pairs.rows, Pairs::default());
         // The place of each changed pair's value. An unchanged pair has none, and comes before the others of its state.
@@ -76,7 +82,7 @@ mod tests {
         let value = |a: &[f32]| (1.0 + a[1]) * (a[2] + 2.0 * a[3] + 5.0 * a[4]) + a[5];
         for most in [10, 2] {
             let mut values = vec![7.0; 6 * 200];
-            Counterfactuals::new(vec![0..2, 2..5], most)
+            Counterfactuals::with_most(vec![0..2, 2..5], most)
                 .write(&pairs, &mut values, |changed| changed.action_rows().map(value).collect());
             let means = [0, 1, 2, 3, 4, 5].map(|place| values.iter().skip(place).step_by(6).sum::<f32>() / 200.0);
             assert_eq!(means, [-1.0, 0.0, 0.0, 2.0, 8.0, 7.0]);

@@ -1,6 +1,6 @@
 //! The features ψ of vector observations: random Fourier features, tile coding and polynomials.
 
-use crate::problem::{Class, Problem};
+use crate::problem::Class;
 use crate::replay::{moments::Moments, time_input};
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::scaling::Scaling;
@@ -26,9 +26,9 @@ pub(crate) struct Inputs {
 
 impl Inputs {
     /// Inputs that are scaled to `episodes`.
-    pub(crate) fn new(problem: &Problem, axes: &[Axis], episodes: &Episodes, horizon: Option<u32>) -> Self {
+    pub(crate) fn new(axes: &[Axis], episodes: &Episodes, horizon: Option<u32>) -> Self {
         let moments = Moments::of(axes.len(), &episodes.vector().observations);
-        Self { axes: axes.to_vec(), scaling: moments.scaling(axes, problem.settings.learning.least_deviation), horizon }
+        Self { axes: axes.to_vec(), scaling: moments.scaling(axes), horizon }
     }
 }
 

@@ -6,8 +6,11 @@
 use fitgrad_numerics::simd;
 use serde::{Deserialize, Serialize};
 
+/// A tilt of 1 raises the logits by this from each atom to the next.
+const GAIN: f32 = 0.06;
+
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Tilts {
+pub(super) struct Tilts {
     /// The number of options, or zero if they have heads of their own.
     pub options: usize,
     /// What a tilt of 1 adds to each atom's logit.
@@ -15,13 +18,12 @@ pub(crate) struct Tilts {
 }
 
 impl Tilts {
-    /// A tilt of 1 raises the logits by `gain` from each atom to the next.
-    pub(crate) fn new(options: usize, atoms: usize, gain: f32) -> Self {
-        Self { options, ramp: (0..atoms).map(|atom| gain * (atom as f32 - 0.5 * (atoms - 1) as f32)).collect() }
+    pub(super) fn new(options: usize, atoms: usize) -> Self {
+        Self { options, ramp: (0..atoms).map(|atom| GAIN * (atom as f32 - 0.5 * (atoms - 1) as f32)).collect() }
     }
 
     /// Turns rows of `outputs` into the logits of each one's action, packed at the start, and returns those.
-    pub(crate) fn of_taken<'a, 'b>(
+    pub(super) fn of_taken<'a, 'b>(
         &self,
         outputs: &'a mut [f32],
         actions: impl ExactSizeIterator<Item = &'b [f32]>,
@@ -37,20 +39,21 @@ impl Tilts {
     }
 
     /// Writes the logits of every option, from one row of `outputs`.
-    pub(crate) fn of_all(&self, outputs: &[f32], logits: &mut [f32]) {
+    pub(super) fn of_all(&self, outputs: &[f32], logits: &mut [f32]) {
         let (shared, tilts) = outputs.split_at(self.ramp.len());
         simd::vectorised(
             #[inline(always)]
             || {
                 for (logits, tilt) in logits.chunks_exact_mut(shared.len()).zip(tilts) {
-                    logits.iter_mut().zip(shared).zip(&self.ramp).for_each(|((logit, base), rise)| *logit = base + tilt * rise);
+                    logits.copy_from_slice(shared);
+                    simd::add_scaled(logits, *tilt, &self.ramp);
                 }
             },
         );
     }
 
     /// Completes a row of `derivatives` that starts with the derivatives by the logits of `action`.
-    pub(crate) fn pull_back(&self, action: &[f32], derivatives: &mut [f32]) {
+    pub(super) fn pull_back(&self, action: &[f32], derivatives: &mut [f32]) {
         let (by_logits, by_tilts) = derivatives.split_at_mut(self.ramp.len());
         by_tilts[taken(action)] = simd::dot(by_logits, &self.ramp);
     }
@@ -67,22 +70,22 @@ mod tests {
 
     #[test]
     fn a_tilt_moves_a_bell_by_its_variance() {
-        let (tilts, variance) = (Tilts::new(3, 32, 0.25), 4.0);
+        let (tilts, variance) = (Tilts::new(3, 32), 4.0);
         let bell = (0..32).map(|atom| -(atom as f32 - 14.0).powi(2) / (2.0 * variance));
         let (outputs, mut logits, mut means) = (bell.chain([0.0, 5.0, -3.0]).collect::<Vec<_>>(), vec![0.0; 96], Vec::new());
         tilts.of_all(&outputs, &mut logits);
         let actions = [[0.0, 0.0, 1.0], [0.0, 1.0, 0.0]];
         let mut twice = outputs.repeat(2);
         assert_eq!(tilts.of_taken(&mut twice, actions.iter().map(|own| &own[..])), [&logits[64..], &logits[32..64]].concat());
-        Atoms::new(32).softmax(&mut logits, &mut means);
+        Atoms::new(&Vec::from_iter((0..32).map(|atom| atom as f32 / 31.0))).softmax(&mut logits, &mut means);
         for (mean, tilt) in means.iter().zip(&outputs[32..]) {
-            assert!((31.0 * mean - (14.0 + 0.25 * tilt * variance)).abs() < 1e-2, "{means:?}");
+            assert!((31.0 * mean - (14.0 + GAIN * tilt * variance)).abs() < 1e-2, "{means:?}");
         }
     }
 
     #[test]
     fn the_slope_by_a_tilt_is_that_of_the_logits_which_it_moves() {
-        let (tilts, action) = (Tilts::new(2, 16, 0.25), [0.0, 1.0]);
+        let (tilts, action) = (Tilts::new(2, 16), [0.0, 1.0]);
         let weights: Vec<f32> = (0..16).map(|atom| (atom as f32).sin()).collect();
         let objective = |tilt: f32| {
             let mut outputs = [&[0.5; 16][..], &[9.0, tilt]].concat();

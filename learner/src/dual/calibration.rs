@@ -25,8 +25,8 @@ pub(crate) struct Targets {
     pub totals: Vec<f64>,
     pub deviations: Vec<f64>,
     /// Whether each limit allows for several steps' cost, so that a few episodes under it are no luck.
-    #[serde(default)]
-    pub is_roomy: Vec<bool>,
+    #[serde(default, alias = "is_roomy")]
+    pub is_loose: Vec<bool>,
 }
 
 impl Targets {

@@ -108,3 +108,43 @@ impl Multipliers {
         sum
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::utility::{Limit, Linear};
+
+    /// The price and the cost after this many `rounds` against a policy that answers a price p by being bold with probability
+    /// 1 / (1 + e^(4 (p × `cost` - 1))). A bold policy earns 100, and costs 100 × `cost`.
+    fn settled(cost: f64, limit: f64, gains: Gains, rounds: usize) -> (f64, f64) {
+        let mut goal = Goal::of(Linear { place: 0, weight: 1.0 });
+        goal.limits.push(Limit { name: "cost".into(), place: 1, value: limit, per_episode: false });
+        let (mut multipliers, mut found) = (Multipliers::default(), (0.0, 0.0));
+        for _ in 0..rounds {
+            let bold = 100.0 / (1.0 + (4.0 * (found.0 * cost - 1.0f64)).exp());
+            let aim = Aim { total: bold * cost, target: limit, deviation: 0.1 * limit, gains };
+            multipliers.observe(&goal, &[bold, bold * cost], 4.0, &[aim], &Learning::default());
+            found = (multipliers.of_limits[0].price, aim.total);
+        }
+        found
+    }
+
+    #[test]
+    fn a_price_of_any_size_settles_where_its_limit_binds() {
+        for cost in [1e-6, 0.02, 1.0, 1e6] {
+            for (gains, rounds) in [(Gains::Share(0.3), 300), (Gains::Patient(0.03), 3000)] {
+                let (price, total) = settled(cost, 25.0 * cost, gains, rounds);
+                let expected = 1.0 + 3f64.ln() / 4.0;
+                assert!(
+                    (price * cost / expected - 1.0).abs() < 0.01 && (total / cost - 25.0).abs() < 0.5,
+                    "{cost}: {price}, {total}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn a_limit_that_does_not_bind_has_no_price() {
+        assert_eq!(settled(1.0, 200.0, Gains::Share(1.0), 50).0, 0.0);
+    }
+}

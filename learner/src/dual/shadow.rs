@@ -2,7 +2,7 @@
 
 use crate::objective::Objective;
 use crate::problem::Problem;
-use crate::replay::{Episode, Labels, Replay, joined};
+use crate::replay::{Episode, Labels, RECENCY, Replay, joined};
 use crate::utility::sampled::{Coordinate, Memory, Plane, Sample, Sampled, Weighing, crossed};
 use fitgrad_common::episodes::{Episodes, Steps, spans};
 use fitgrad_common::random::Random;
@@ -140,7 +140,7 @@ impl Shadows {
         self.pending_steps += episodes.step_count() as f64;
         let is_due = self.version == 0 || learning.relabelling * self.pending_steps >= replayed as f64;
         // Later steps weigh more in the past, as they do in the replay.
-        let past_rate = ((1.0 + learning.recency) * self.pending_steps / (self.steps + self.pending_steps)).min(1.0);
+        let past_rate = ((1.0 + RECENCY) * self.pending_steps / (self.steps + self.pending_steps)).min(1.0);
         for (shadow, (_, utility)) in self.terms.iter_mut().zip(problem.goal.sampled()) {
             let (points, most) = (utility.points(episodes), REMEMBERED.min(REMEMBERED_NUMBERS / utility.width()));
             shadow.pending =

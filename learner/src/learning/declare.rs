@@ -7,10 +7,6 @@ pub enum Scope {
     Any,
     /// Those of the fitted estimator.
     Fitted,
-    /// The same on large spaces.
-    Large,
-    /// Those with narrow networks.
-    Small,
     /// Those of the other two estimators.
     OnPolicy,
     /// Those with a limit.
@@ -67,6 +63,9 @@ macro_rules! settings {
                         }
                         self.$name = value as $kind;
                     })+
+                    _ if former::is_retired(name) => {
+                        refuse!("`{name}` is no longer a setting; leave it out, or see CHANGELOG.md for what took its place")
+                    }
                     _ => return Err(unknown("setting", name, &[$(stringify!($name)),+])),
                 }
                 Ok(())

@@ -1,11 +1,14 @@
 //! Cautious improvement of a network from a log: the fitted estimator, held near a clone of the logged behaviour.
 
-use crate::agent::{Anchor, Fitted, Task};
+use crate::agent::Agent;
+use crate::agent::settings::{Settings, Work, dataset};
 use crate::dual::multipliers::{Aim, Gains, Multipliers};
+use crate::dual::needs::Needs;
 use crate::offline::estimate::{Asked, Study};
 use crate::offline::trial::Trial;
 use crate::phases::outcomes::sampled_occupancy;
 use crate::policy::cloning::clone_behaviour;
+use crate::policy::gradient::Anchor;
 use crate::policy::networks::first_network;
 use crate::problem::Problem;
 use crate::replay::moments::Moments;
@@ -30,7 +33,7 @@ pub(crate) struct OfflineLearner<'a> {
     policy: Network,
     replay: Replay,
     occupancy: Vec<f64>,
-    fitted: Fitted,
+    agent: Agent,
     multipliers: Multipliers,
     random: Random,
     /// Those of the last gradient.
@@ -38,21 +41,19 @@ pub(crate) struct OfflineLearner<'a> {
 }
 
 impl<'a> OfflineLearner<'a> {
-    pub(crate) fn new(problem: &'a Problem, mut episodes: Episodes) -> Result<Self> {
+    pub(crate) fn new(problem: &'a Problem, episodes: Episodes) -> Result<Self> {
         let (learning, mut random) = (&problem.settings.learning, stream(problem.settings.seed, Purpose::Update, 0));
         // Logged actions often lie on their bounds, which a squashed Gaussian cannot fit.
         let mut first = first_network(problem, &as_vectors(problem).1, Gaussian::Clipped)?;
         if problem.settings.start.is_none() {
             let moments = Moments::of(first.spaces.axes.len(), &episodes.vector().observations);
-            first.scaling = moments.scaling(&first.spaces.axes, learning.least_deviation);
+            first.scaling = moments.scaling_for(&first);
         }
-        let clone = clone_behaviour(&mut episodes, first, learning.log_cloning_passes, learning, &mut random);
-        let mut warm = problem.clone();
-        warm.settings.learning.temperature = learning.offline_temperature;
+        let clone = clone_behaviour(&episodes, first, learning.log_cloning_passes, learning, &mut random);
         Ok(Self {
             occupancy: sampled_occupancy(problem, &clone, &episodes),
             replay: Replay::of(&episodes, &problem.cells),
-            fitted: Fitted::new(&warm, &clone)?,
+            agent: Agent::new(problem, &clone, problem.objective.horizon, learning.offline_temperature)?,
             multipliers: Multipliers::default(),
             // A clone has followed no policy gradient.
             gauges: Gauges { norm: f64::NAN, variance: f64::NAN, chi_square: f64::NAN },
@@ -79,17 +80,17 @@ impl<'a> OfflineLearner<'a> {
             };
             let aims: Vec<Aim> = goal.limits.iter().map(aim).collect();
             multipliers.observe(goal, &self.occupancy, f64::INFINITY, &aims, learning);
-            let task = Task {
-                problem,
-                replay,
-                shadow_reward: &multipliers.shadow_reward(goal, learning),
-                updates,
+            let work = Work {
+                minibatches: updates,
+                critic_share: if self.agent.is_new() { 1.0 } else { 0.0 },
                 progress: round as f64 / learning.offline_rounds as f64,
-                improves: !self.fitted.is_new(),
+                needs: Needs::of(goal, &self.policy, learning),
                 anchor: Some(&anchor),
-                shown: None,
             };
-            self.gauges = self.fitted.update(task, &mut self.policy, &mut self.random).gauges();
+            let shadow_reward = multipliers.shadow_reward(goal, learning);
+            let data = dataset(problem, replay, &shadow_reward, problem.objective.horizon);
+            let settings = Settings::new(problem, &self.policy, replay, work);
+            self.gauges = self.agent.update(&mut self.policy, &data, &settings, &mut self.random).gauges();
             if !goal.is_cumulative() {
                 let (current, sample) = (Policy::Network(self.policy.clone()), joined(replay.spread(OCCUPANCY_STEPS)));
                 if let Ok((_, fit)) = Study::new(problem, &current, &sample).and_then(|mut study| study.sound_fit()) {
@@ -97,7 +98,7 @@ impl<'a> OfflineLearner<'a> {
                 }
             }
         }
-        self.fitted.averaged(&self.policy)
+        self.agent.averaged(&self.policy)
     }
 }
 

@@ -3,6 +3,8 @@
 //! `variational` steps along the minimax's x = Σ weight × ∇ log π, with weights from generalised advantage estimation.
 //! `natural` and `gradient` take one step on that sum. `adam` follows the same terms a minibatch at a time, under PPO's clip.
 
+use crate::losses::policy::RESTRAINT;
+use crate::losses::surrogate::clipped_score_weight;
 use crate::on_policy::state_values::{StateValues, has_ended, lambda_returns};
 use crate::on_policy::variance_reduced::Recursion;
 use crate::on_policy::variational::Minimax;
@@ -12,7 +14,7 @@ use crate::optimizer::adam::Adam;
 use crate::policy::passes::observation_rows;
 use crate::policy::steps::{Epoch, trust_region_step};
 use crate::problem::{Estimator, Problem};
-use crate::uncertainty::{Discounting, Gauges, discounting, occupancy_share, variance_of_mean};
+use crate::uncertainty::{Blend, Discounting, Gauges, discounting, variance_of_mean};
 use crate::utility::Utility;
 use fitgrad_common::episodes::{Episodes, spans};
 use fitgrad_common::policy::{Network, Policy};
@@ -20,6 +22,11 @@ use fitgrad_common::random::Random;
 use fitgrad_numerics::vector::{add_scaled, dot, norm, scaled};
 use rand::{Rng, seq::SliceRandom};
 use serde::{Deserialize, Serialize};
+
+/// The baseline is fitted to this many of a round's steps, or to a sixteenth of them if that is more.
+const BASELINE_STEPS: usize = 3000;
+/// After n steps, the policy moves 1 / √(1 + n / `FADING_STEPS`) times as far as at first.
+const FADING_STEPS: f64 = 20_000.0;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct OnPolicy {
@@ -39,6 +46,8 @@ pub(crate) struct Fresh<'a> {
     pub smoothed: (&'a dyn Utility, f64),
     /// Its shadow reward at the recent occupancy.
     pub shadow_reward: &'a [f64],
+    /// The weight of the pull of each choice towards the uniform one.
+    pub entropy_weight: f64,
 }
 
 /// The critic of one round. Without values it still knows how to continue an occupancy past a cut.
@@ -58,7 +67,7 @@ impl Baseline<'_> {
         }
         let mean_advantage = weights.iter().sum::<f64>() / weights.len() as f64;
         let Discounting { powers, mean: mean_power, chi_square: shift } = discounting(self.problem, episodes);
-        let share = occupancy_share(shift, &self.problem.settings.learning);
+        let share = Blend::up_to(self.problem.settings.learning.occupancy_share).share_for(shift);
         let each = 1.0 / episodes.lengths.len() as f64;
         for span in spans(&episodes.lengths) {
             for (weight, power) in weights[span].iter_mut().zip(&powers) {
@@ -118,7 +127,7 @@ impl OnPolicy {
     pub(crate) fn update(&mut self, fresh: Fresh, policy: &mut Network, random: &mut Random) -> Gauges {
         let Fresh { problem, episodes, .. } = fresh;
         let learning = &problem.settings.learning;
-        let every = episodes.step_count().div_ceil(learning.baseline_steps.max(episodes.step_count() / 16));
+        let every = episodes.step_count().div_ceil(BASELINE_STEPS.max(episodes.step_count() / 16));
         let some = episodes.select(|episode| episode % every == 0);
         let rewards = problem.cells.rewards(&some, fresh.shadow_reward);
         let critic = StateValues::fit(problem, &policy.spaces, &some, &rewards, self.critic.as_ref(), random.next_u64());
@@ -126,12 +135,12 @@ impl OnPolicy {
         let acting = Policy::Network(policy.clone());
         let sampler = Sampler { problem, policy: &acting };
         let baseline = Baseline { problem, values: Some(&critic) };
-        let fading = (1.0 + fresh.steps as f64 / learning.on_policy_fading).sqrt().recip();
+        let fading = (1.0 + fresh.steps as f64 / FADING_STEPS).sqrt().recip();
         let divergence = learning.trust_region * fading.sqrt();
         let chi_square = discounting(problem, episodes).chi_square;
         let gauges = if problem.settings.estimator == Estimator::VarianceReduced {
             self.recursion.update(&sampler, &baseline, episodes, fresh.smoothed);
-            trust_region_step(policy, problem, &mut self.adam, episodes, &self.recursion.gradient, divergence / 2.0);
+            trust_region_step(policy, problem.optimizer(), &mut self.adam, episodes, &self.recursion.gradient, divergence / 2.0);
             Gauges { norm: norm(&self.recursion.gradient), variance: self.recursion.variance, chi_square }
         } else {
             let weights = weights_of_x(fresh, &sampler, &baseline);
@@ -140,7 +149,7 @@ impl OnPolicy {
                 self.clipped_ratio_pass(fresh, policy, &weights, fading, random);
             } else {
                 let x = scores::weighted_sum(&acting, episodes, &weights);
-                trust_region_step(policy, problem, &mut self.adam, episodes, &x, divergence);
+                trust_region_step(policy, problem.optimizer(), &mut self.adam, episodes, &x, divergence);
                 gauges.norm = norm(&x);
             }
             gauges
@@ -163,13 +172,12 @@ impl OnPolicy {
         let batch = (rows.len() / learning.on_policy_batches).clamp(32, 1536);
         let epoch = Epoch { steps: fresh.episodes.vector(), rows: &shuffled, batch, rate: learning.on_policy_rate * fading };
         let unit = (rows.len() as f64).sqrt() / norm(weights).max(1e-300);
-        epoch.ascend(policy, &mut self.adam, learning, |i, row| {
+        epoch.ascend(policy, &mut self.adam, |i, row| {
             let step = order[i] as usize;
-            let (ratio, weight) = (row.ratio(step), unit * weights[step]);
-            if (ratio - 1.0) * weight.signum() < learning.clip {
-                row.add_score(step, ratio.min(learning.greatest_ratio) * weight);
+            if let Some(weight) = clipped_score_weight(row.ratio(step), unit * weights[step], learning.clip) {
+                row.add_score(step, weight);
             }
-            row.add_restraint(learning.on_policy_entropy * fading, learning.restraint);
+            row.add_restraint(fresh.entropy_weight * fading, RESTRAINT);
         });
     }
 }
@@ -202,6 +210,7 @@ fn describe(policy: &Policy, episodes: &Episodes, weights: &[f64]) -> Gauges {
 mod tests {
     use super::*;
     use crate::examples::{assert_near, lake, problem, rollouts, true_shift, true_variance};
+    use crate::policy::steps::FISHER_DAMPING;
     use crate::replay::numbered::{as_vectors, tabulate, vectorise};
     use crate::utility::{Divergence, Goal, Linear};
     use fitgrad_common::random::{Purpose, stream};
@@ -220,7 +229,6 @@ mod tests {
         problem.settings.estimator = Estimator::Variational;
         problem.settings.optimizer = Some(optimizer);
         problem.settings.delta = 0.05;
-        problem.settings.learning.fisher_iterations = 30;
         problem.settings.learning.on_policy_batches = 1;
         let before = Network::new(spaces, &[], 0);
         let acting = Policy::Network(before.clone());
@@ -228,7 +236,14 @@ mod tests {
         let sampler = Sampler { problem: &problem, policy: &acting };
         let occupancy = sampler.occupancy(&Baseline { problem: &problem, values: None }, &episodes, None);
         let shadow_reward = &problem.goal.tangent(&occupancy, 0.1).shadow_reward;
-        let fresh = Fresh { problem: &problem, episodes: &episodes, steps: 0, smoothed: (&problem.goal, 0.1), shadow_reward };
+        let fresh = Fresh {
+            problem: &problem,
+            episodes: &episodes,
+            steps: 0,
+            smoothed: (&problem.goal, 0.1),
+            shadow_reward,
+            entropy_weight: 0.0,
+        };
         let (mut estimator, mut after) = (OnPolicy::default(), before.clone());
         estimator.update(fresh, &mut after, &mut stream(0, Purpose::Update, 0));
 
@@ -237,7 +252,7 @@ mod tests {
         let step: Vec<f64> = after.parameters.iter().zip(&before.parameters).map(|(a, b)| f64::from(a - b)).collect();
         let changes = scaled(1.0 / episodes.step_count() as f64, &scores::along(&acting, &episodes, &step));
         let mut curved = scores::weighted_sum(&acting, &episodes, &changes);
-        add_scaled(&mut curved, problem.settings.learning.fisher_damping, &step);
+        add_scaled(&mut curved, FISHER_DAMPING, &step);
         [step, x, curved]
     }
 
@@ -254,7 +269,14 @@ mod tests {
             let (mut gradients, mut reported) = (Vec::new(), Vec::new());
             for seed in 0..150 {
                 let episodes = &vectorise(&rollouts("FrozenLake-v1", &Policy::Tabular(table.clone()), 1000, seed), &table);
-                let fresh = Fresh { problem: &problem, episodes, steps: 0, smoothed: (&problem.goal, 0.0), shadow_reward };
+                let fresh = Fresh {
+                    problem: &problem,
+                    episodes,
+                    steps: 0,
+                    smoothed: (&problem.goal, 0.0),
+                    shadow_reward,
+                    entropy_weight: 0.0,
+                };
                 let mut learner = OnPolicy::default();
                 reported.push(learner.update(fresh, &mut before.clone(), &mut stream(seed, Purpose::Update, 0)));
                 let baseline = Baseline { problem: &problem, values: learner.critic.as_ref() };

@@ -1,8 +1,9 @@
 //! The baseline of the on-policy estimators: V, linear in a few fixed features, fitted to the latest round.
 //!
-//! It is no [`Regression`](crate::critic::Regression). It runs on every step of estimators whose point is speed, and they need no Q.
+//! It is no [`Critic`](crate::critic::Critic). It runs on every step of estimators whose point is speed, and they need no Q.
 
 use crate::critic::features::{Features, Inputs};
+use crate::losses::advantage::write_lambda_returns;
 use crate::policy::passes::observation_rows;
 use crate::problem::{Class, Problem};
 use crate::replay::critic_discount;
@@ -13,6 +14,13 @@ use fitgrad_numerics::dense::Lu;
 use fitgrad_numerics::simd;
 use fitgrad_numerics::vector::{extent, mean_and_error};
 use serde::{Deserialize, Serialize};
+
+/// The Fourier features for each input, of which there are 48 to 256 in all.
+const FEATURES_PER_INPUT: usize = 12;
+/// The ridge, as a share of one step's squared features, unless `--ridge` gives one.
+const RIDGE: f64 = 0.02;
+/// The fitted iterations in a round.
+const ITERATIONS: usize = 3;
 
 /// V = offset + unit × ψᵀw.
 #[derive(Clone, Serialize, Deserialize)]
@@ -36,11 +44,9 @@ pub(crate) fn lambda_returns(problem: &Problem, episodes: &Episodes, rewards: &[
     let trace = problem.settings.learning.advantage_trace;
     let mut returns = vec![0.0; rewards.len()];
     for (episode, span) in spans(&episodes.lengths).enumerate() {
-        let mut later = if has_ended(problem, episodes, episode) { 0.0 } else { values[span.end + episode] };
-        for step in span.rev() {
-            returns[step] = rewards[step] + discount * later;
-            later = (1.0 - trace) * values[step + episode] + trace * returns[step];
-        }
+        let own = &values[span.start + episode..=span.end + episode];
+        let after = if has_ended(problem, episodes, episode) { 0.0 } else { own[span.len()] };
+        write_lambda_returns(&rewards[span.clone()], own, after, discount, trace, &mut returns[span]);
     }
     returns
 }
@@ -59,8 +65,7 @@ impl StateValues {
     /// Features of the problem's class. The usual one is small.
     pub(crate) fn features(problem: &Problem, spaces: &VectorSpaces, seed: u64) -> Result<Features> {
         let timed = usize::from(problem.objective.horizon.is_some());
-        let usual =
-            Class::Fourier((problem.settings.learning.baseline_features * spaces.inputs()).clamp(48, 256).next_multiple_of(16));
+        let usual = Class::Fourier((FEATURES_PER_INPUT * spaces.inputs()).clamp(48, 256).next_multiple_of(16));
         let class = if problem.settings.class == Class::Usual { &usual } else { &problem.settings.class };
         Features::new(class, spaces.inputs() + timed, spaces.axes.len() + timed, 1, seed)
     }
@@ -93,24 +98,23 @@ impl StateValues {
         earlier: Option<&Self>,
         seed: u64,
     ) -> Self {
-        let learning = &problem.settings.learning;
         let features = Self::features(problem, spaces, seed).expect("the class was checked at the start");
-        let inputs = Inputs::new(problem, &spaces.axes, episodes, problem.objective.horizon);
+        let inputs = Inputs::new(&spaces.axes, episodes, problem.objective.horizon);
         let (width, rows) = (features.width(), observation_rows(episodes));
         let mut all = Vec::with_capacity((rows.len() + episodes.lengths.len()) * width);
         features.blocks(&inputs, episodes, |block| all.extend(block));
         let own = |step: usize| &all[rows[step] as usize * width..][..width];
         let mut gram = simd::gram(rows.len(), width, |step, row| row.copy_from_slice(own(step)));
         let trace = gram.diag().sum();
-        let ridge = problem.settings.ridge.unwrap_or(learning.baseline_ridge * trace / rows.len() as f64).max(1e-8 * trace);
+        let ridge = problem.settings.ridge.unwrap_or(RIDGE * trace / rows.len() as f64).max(1e-8 * trace);
         gram.diag_mut().mapv_inplace(|x| x + ridge);
         let factors = Lu::new(&gram);
 
-        let discount = critic_discount(problem, rows.len() as f64 / episodes.lengths.len() as f64);
+        let discount = critic_discount(problem.objective, rows.len() as f64 / episodes.lengths.len() as f64);
         let (low, high) = value_range(problem, episodes, rewards, discount);
         let mut values = earlier.map_or_else(|| vec![0.0; all.len() / width], |critic| critic.at(episodes));
         let mut critic = Self { inputs, features, weights: Vec::new(), offset: 0.0, unit: (high - low).max(1e-100), discount };
-        for _ in 0..learning.baseline_iterations {
+        for _ in 0..ITERATIONS {
             let mut targets = lambda_returns(problem, episodes, rewards, &values, discount);
             targets.iter_mut().for_each(|target| *target = target.max(low).min(high));
             critic.offset = mean_and_error(&targets).0;

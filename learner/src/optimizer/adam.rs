@@ -2,9 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The factor that undoes the moments' start at zero, after `steps` steps with these decays.
-pub(super) fn unbiasing(first: f64, second: f64, steps: u64) -> f64 {
-    (1.0 - second.powf(steps as f64)).sqrt() / (1.0 - first.powf(steps as f64))
+/// β₁, the decay of the gradient's running mean.
+pub(super) const MEAN_DECAY: f64 = 0.9;
+/// β₂, the decay of its running mean square.
+pub(super) const SQUARE_DECAY: f64 = 0.99;
+
+/// The factor that undoes the moments' start at zero, after this many `steps`.
+pub(super) fn unbiasing(steps: u64) -> f64 {
+    (1.0 - SQUARE_DECAY.powf(steps as f64)).sqrt() / (1.0 - MEAN_DECAY.powf(steps as f64))
 }
 
 /// The running moments.
@@ -16,23 +21,20 @@ pub(crate) struct Adam {
 }
 
 impl Adam {
-    /// β₁ and β₂ for a table, whose step lengths are searched for.
-    pub(crate) const DECAYS: (f64, f64) = (0.9, 0.99);
-
     /// Takes a gradient, and returns a direction whose components are of about unit size.
-    pub(crate) fn direction(&mut self, gradient: &[f64], (first, second): (f64, f64)) -> Vec<f64> {
+    pub(crate) fn direction(&mut self, gradient: &[f64]) -> Vec<f64> {
         self.mean.resize(gradient.len(), 0.0);
         self.square.resize(gradient.len(), 0.0);
         self.steps += 1;
-        let unbias = unbiasing(first, second, self.steps);
+        let unbias = unbiasing(self.steps);
         let mut direction = vec![0.0; gradient.len()];
         fitgrad_numerics::simd::vectorised(
             #[inline(always)]
             || {
                 for (((x, mean), square), g) in direction.iter_mut().zip(&mut self.mean).zip(&mut self.square).zip(gradient) {
                     // The tiny terms keep idle moments from decaying into slow subnormal numbers.
-                    *mean = first * *mean + (1.0 - first) * g + 1e-200;
-                    *square = second * *square + (1.0 - second) * g * g + 1e-40;
+                    *mean = MEAN_DECAY * *mean + (1.0 - MEAN_DECAY) * g + 1e-200;
+                    *square = SQUARE_DECAY * *square + (1.0 - SQUARE_DECAY) * g * g + 1e-40;
                     *x = unbias * *mean / square.sqrt();
                 }
             },

@@ -11,11 +11,13 @@
 //! own and of ones that all positions share, as if the grid were also pooled.
 
 use super::soap::Moments;
-use crate::learning::Learning;
 use fitgrad_numerics::floats::Floats;
 use fitgrad_numerics::layers::{CONSTANT_INPUT, Gradient, convolution::Stage};
 use fitgrad_numerics::simd;
 use serde::{Deserialize, Serialize};
+
+/// The weights that all positions share learn this many times as fast as those of one position.
+const SHARED_GAIN: f32 = 10.0;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Patches {
@@ -59,15 +61,15 @@ impl Patches {
     }
 
     /// Turns a `direction` of W and w' into one of the layer's own weights, with the step of the shared ones.
-    pub(super) fn leave(&mut self, direction: &mut [f32], steps: u64, learning: &Learning) {
+    pub(super) fn leave(&mut self, direction: &mut [f32], steps: u64) {
         let (weights, constant) = direction.split_at_mut(self.centre.len() * self.width);
-        self.shared.iter_mut().for_each(|moments| moments.adam(&mut self.of_shared, steps, learning));
+        self.shared.iter_mut().for_each(|moments| moments.adam(&mut self.of_shared, steps));
         simd::vectorised(
             #[inline(always)]
             || {
                 if self.shared.is_some() {
                     for position in weights.chunks_exact_mut(self.of_shared.len()) {
-                        simd::add_scaled(position, learning.shared_gain as f32, &self.of_shared);
+                        simd::add_scaled(position, SHARED_GAIN, &self.of_shared);
                     }
                 }
                 for (row, centre) in weights.chunks_exact(self.width).zip(&self.centre) {
@@ -80,7 +82,6 @@ impl Patches {
 
 #[cfg(test)]
 mod tests {
-    use crate::learning::Learning;
     use crate::optimizer::soap::{Pace, Soap};
     use fitgrad_common::policy::network::first_parameters;
     use fitgrad_common::random::{Purpose, stream};
@@ -94,7 +95,7 @@ mod tests {
         // Random weights at the positions that are left out would be noise that nothing could learn.
         parameters[..stage.numbers() * 16].fill(0.0);
         let mut layer = Convolutions::new(vec![vec![stage]], &parameters).trainable();
-        let (mut soap, mut average, learning) = (optimizer(&layer, stage), layer.layers()[0].clone(), Learning::default());
+        let (mut soap, mut average) = (optimizer(&layer, stage), layer.layers()[0].clone());
         let (mut image_tape, mut gradients) = (ConvolutionTape::default(), Vec::new());
         image_tape.is_kept = true;
         let errors = |layer: &Convolutions, image_tape: &mut ConvolutionTape, first: usize| {
@@ -112,8 +113,8 @@ mod tests {
                 errors(&layer, &mut image_tape, 0).iter().flat_map(|&error| [[error; 8], [-error; 8]].concat()).collect();
             gradients.iter_mut().for_each(fitgrad_numerics::layers::Gradient::clear);
             layer.backward(&mut image_tape, &derivatives, &mut gradients);
-            let pace = Pace { rate: learning.image_rate, following: 1.0, ridge: 0.0 };
-            soap.step(&mut layer.layers_mut()[0], &mut average, &[&gradients[0]], pace, &learning);
+            let pace = Pace { rate: 0.0004, following: 1.0, ridge: 0.0, decay: 0.0 };
+            soap.step(&mut layer.layers_mut()[0], &mut average, &[&gradients[0]], pace);
         }
         errors(&layer, &mut image_tape, 40).iter().map(|error| error.abs()).sum::<f32>() / 80.0
     }
@@ -121,7 +122,7 @@ mod tests {
     #[test]
     fn what_is_learned_at_some_positions_carries_over_to_the_others() {
         let plain = error_elsewhere(|layer, _| Soap::new(&layer.layers()[0], 0));
-        let shared = error_elsewhere(|layer, stage| Soap::of_stage(&layer.layers()[0], stage, 0));
+        let shared = error_elsewhere(|layer, stage| Soap::of_stage(&layer.layers()[0], stage));
         assert!(shared < 0.5 * plain, "{shared}, {plain}");
     }
 }

@@ -7,7 +7,6 @@
 //! Without the rotation it is Adam, which is what biases, gains and very wide layers get.
 
 use super::patches::Patches;
-use crate::learning::Learning;
 use fitgrad_numerics::dense::eigen;
 use fitgrad_numerics::floats::Floats;
 use fitgrad_numerics::layers::{Gradient, Layer, Mlp, Shape, convolution::Stage};
@@ -21,6 +20,15 @@ const EPSILON: f32 = 1e-8;
 /// Moments are cut off here, before they decay into slow subnormal numbers.
 const NEGLIGIBLE: f32 = 1e-18;
 
+/// A layer with more inputs than this gets plain Adam, since the cost of a rotation grows with their square.
+pub(crate) const WIDEST_ROTATION: usize = 256;
+/// The steps between two eigendecompositions.
+const ROTATION_EVERY: u64 = 200;
+/// The steps between two updates of the gradients' covariance.
+const COVARIANCE_EVERY: u64 = 4;
+/// The weight of the newest gradient in that covariance.
+const COVARIANCE_RATE: f32 = 0.04;
+
 /// The length of one step.
 #[derive(Clone, Copy)]
 pub(crate) struct Pace {
@@ -29,6 +37,8 @@ pub(crate) struct Pace {
     pub following: f64,
     /// The weight of an L2 penalty on the weights, in the gradient's units.
     pub ridge: f64,
+    /// Decoupled weight decay, as in AdamW.
+    pub decay: f64,
 }
 
 /// Square matrices over a layer's inputs, in rows padded to `width`.
@@ -79,19 +89,19 @@ impl Soap {
     }
 
     /// The same for the one `layer` of a convolution's `stage`.
-    pub(crate) fn of_stage(layer: &Mlp, stage: Stage, widest: usize) -> Self {
-        let mut soap = Self::new(layer, widest);
+    pub(crate) fn of_stage(layer: &Mlp, stage: Stage) -> Self {
+        let mut soap = Self::new(layer, WIDEST_ROTATION);
         soap.layers[0].patches = Some(Patches::new(stage));
         soap
     }
 
     /// Moves `network` up the sum of these `parts` of its gradient, and its running `average` after it.
-    pub(crate) fn step(&mut self, network: &mut Mlp, average: &mut Mlp, parts: &[&Gradient], pace: Pace, learning: &Learning) {
+    pub(crate) fn step(&mut self, network: &mut Mlp, average: &mut Mlp, parts: &[&Gradient], pace: Pace) {
         self.steps += 1;
         let layers = network.layers_mut().par_iter_mut().zip(average.layers_mut()).zip(&mut self.layers);
         layers.enumerate().for_each(|(i, ((layer, average), moments))| {
             if moments.add_up(parts.iter().map(|part| part.layer(i))) {
-                moments.step(layer, parts, self.steps, pace, learning);
+                moments.step(layer, parts, self.steps, pace);
             }
             average.follow(layer, pace.following as f32);
         });
@@ -146,7 +156,7 @@ impl LayerMoments {
         )
     }
 
-    fn step(&mut self, layer: &mut Layer, parts: &[&Gradient], steps: u64, pace: Pace, learning: &Learning) {
+    fn step(&mut self, layer: &mut Layer, parts: &[&Gradient], steps: u64, pace: Pace) {
         let Self { moments, rotation, patches, gradient, spare } = self;
         let shape = layer.shape();
         let weights = shape.inputs * shape.width();
@@ -155,20 +165,20 @@ impl LayerMoments {
         }
         patches.iter_mut().for_each(|patches| patches.enter(gradient, parts));
         if let Some(rotation) = rotation {
-            if steps.is_multiple_of(learning.covariance_every) {
-                rotation.observe(&gradient[..weights], shape, learning.covariance_rate as f32, spare);
+            if steps.is_multiple_of(COVARIANCE_EVERY) {
+                rotation.observe(&gradient[..weights], shape, COVARIANCE_RATE, spare);
             }
-            if steps.is_multiple_of(learning.rotation_every) {
+            if steps.is_multiple_of(ROTATION_EVERY) {
                 rotation.refresh(&mut moments.mean[..weights], shape, spare);
             }
             rotate(gradient, Left::transposed(&rotation.basis, rotation.width), shape, spare);
         }
-        moments.adam(gradient, steps, learning);
+        moments.adam(gradient, steps);
         if let Some(rotation) = rotation {
             rotate(gradient, Left::rows(&rotation.basis, rotation.width), shape, spare);
         }
-        patches.iter_mut().for_each(|patches| patches.leave(gradient, steps, learning));
-        let (rate, decay) = (pace.rate as f32, (pace.rate * learning.weight_decay) as f32);
+        patches.iter_mut().for_each(|patches| patches.leave(gradient, steps));
+        let (rate, decay) = (pace.rate as f32, (pace.rate * pace.decay) as f32);
         layer.update(|values| {
             simd::vectorised(
                 #[inline(always)]
@@ -200,9 +210,9 @@ impl Moments {
     }
 
     /// Replaces `gradient` by Adam's direction.
-    pub(super) fn adam(&mut self, gradient: &mut [f32], steps: u64, learning: &Learning) {
-        let (first, second) = (learning.momentum as f32, learning.square_momentum as f32);
-        let unbias = super::adam::unbiasing(learning.momentum, learning.square_momentum, steps) as f32;
+    pub(super) fn adam(&mut self, gradient: &mut [f32], steps: u64) {
+        let (first, second) = (super::adam::MEAN_DECAY as f32, super::adam::SQUARE_DECAY as f32);
+        let unbias = super::adam::unbiasing(steps) as f32;
         simd::vectorised(
             #[inline(always)]
             || {
@@ -227,9 +237,8 @@ mod tests {
         let shapes = Shape::all(&[2, 1], Activation::Tanh);
         let mut network = Mlp::new(&shapes, &[0.0; 3]).trainable(0);
         let (mut average, mut soap) = (network.clone(), Soap::new(&network, widest));
-        let learning = Learning { rotation_every: 10, weight_decay: 0.0, ..Learning::default() };
         let (mut tape, mut gradient) = (Tape::default(), Gradient::default());
-        for step in 0..600 {
+        for step in 0..5 * ROTATION_EVERY as usize {
             let phase = |row: usize| (8 * step + row) as f32;
             for (row, inputs) in network.inputs(&mut tape, 8).enumerate() {
                 inputs.copy_from_slice(&[1.0, -1.0].map(|sign| phase(row).sin() + sign * 0.02 * (2.7 * phase(row)).cos()));
@@ -242,7 +251,7 @@ mod tests {
             }
             gradient.clear();
             network.backward(&mut tape, &mut gradient);
-            soap.step(&mut network, &mut average, &[&gradient], Pace { rate: 0.01, following: 0.05, ridge: 0.0 }, &learning);
+            soap.step(&mut network, &mut average, &[&gradient], Pace { rate: 0.01, following: 0.05, ridge: 0.0, decay: 0.0 });
         }
         let weights: Vec<f32> = average.parameters().collect();
         (weights[0] - weights[1] - 2.0).abs()

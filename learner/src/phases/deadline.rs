@@ -7,6 +7,9 @@
 use fitgrad_common::episodes::{Episodes, spans};
 use serde::{Deserialize, Serialize};
 
+/// The first episodes that must all be over at the same step.
+const ENOUGH: u64 = 4;
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Deadline {
     /// The number of steps, while it holds.
@@ -23,8 +26,8 @@ pub(crate) struct Deadline {
 }
 
 impl Deadline {
-    /// Takes `episodes`, and decides once it has seen `enough`.
-    pub(crate) fn observe(&mut self, episodes: &Episodes, enough: u64) {
+    /// Takes `episodes`, and decides once it has seen [`ENOUGH`].
+    pub(crate) fn observe(&mut self, episodes: &Episodes) {
         self.steps.take_if(|steps| episodes.lengths.iter().any(|length| length > steps));
         if self.is_decided {
             return;
@@ -47,10 +50,46 @@ impl Deadline {
                 self.clocks.retain(|&(axis, end)| at(span.len(), axis) == end && is_steady(axis, end));
             }
         }
-        if self.episodes >= enough {
-            let is_usual = self.longest > 1 && self.full >= enough && 2 * self.full >= self.episodes;
+        if self.episodes >= ENOUGH {
+            let is_usual = self.longest > 1 && self.full >= ENOUGH && 2 * self.full >= self.episodes;
             let steps = (is_usual && (self.terminated == self.full || !self.clocks.is_empty())).then_some(self.longest);
             *self = Self { steps, is_decided: true, ..Self::default() };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use fitgrad_common::episodes::VectorSteps;
+    use fitgrad_common::observations::Observations;
+
+    /// Episodes of these `lengths`, whose one axis shows the step or else swings.
+    fn episodes(lengths: &[usize], terminate: bool, show_time: bool) -> Episodes {
+        let episode = |&length: &usize| VectorSteps {
+            observations: Observations::Singles(
+                (0..=length).map(|step| if show_time { step } else { step % 2 } as f32).collect(),
+            ),
+            log_probabilities: vec![0.0; length],
+            terminated: vec![terminate],
+            ..VectorSteps::default()
+        };
+        Episodes::of_each(lengths.iter().map(episode).collect())
+    }
+
+    #[test]
+    fn a_fixed_length_is_a_deadline_if_it_terminates_or_is_shown_until_an_episode_outlasts_it() {
+        for (lengths, terminate, show_time, expected) in [
+            ([7; 4], true, false, Some(7)),
+            ([7; 4], false, true, Some(7)),
+            ([7; 4], false, false, None),
+            ([7, 5, 9, 7], true, true, None),
+        ] {
+            let mut deadline = Deadline::default();
+            deadline.observe(&episodes(&lengths, terminate, show_time));
+            assert_eq!(deadline.steps, expected);
+            deadline.observe(&episodes(&[8], terminate, show_time));
+            assert_eq!(deadline.steps, None);
         }
     }
 }

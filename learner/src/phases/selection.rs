@@ -7,6 +7,15 @@ use fitgrad_common::policy::Network;
 use fitgrad_numerics::vector::{add_scaled, mean_and_error, scaled, shifted};
 use serde::{Deserialize, Serialize};
 
+/// An older policy is written only if it beats the newest by this many standard errors.
+pub(super) const DOUBT: f64 = 1.0;
+/// The most policies that are kept to choose from.
+const CANDIDATES: usize = 5;
+/// Where only recent policies are kept, they are from this last share of the run.
+const CANDIDATE_WINDOW: f64 = 0.25;
+/// The variance of an episode's return is pooled over about this many episodes.
+const NOISE_EPISODES: f64 = 10.0;
+
 /// A policy that could be written, with what its own episodes have shown.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Candidate {
@@ -83,11 +92,6 @@ pub(crate) struct Selection {
     of_costs: Vec<Noise>,
     #[serde(default)]
     has_varied: bool,
-    /// The least total of an episode, and the recent share of episodes that earned exactly that.
-    #[serde(default)]
-    worst: Option<f64>,
-    #[serde(default)]
-    pub blank_share: f64,
     #[serde(default)]
     pub targets: Targets,
     /// The recent means of those of [`Outcomes`].
@@ -121,12 +125,8 @@ impl Selection {
     /// Learns how noisy episodes are. The costs of a round of one count up to their `ceilings`.
     pub(crate) fn observe(&mut self, outcomes: &Outcomes, problem: &Problem, ceilings: &[f64]) {
         let learning = &problem.settings.learning;
-        let memory = learning.noise_episodes;
+        let memory = NOISE_EPISODES;
         self.has_varied |= outcomes.totals.iter().any(|&total| total != self.of_totals.last.unwrap_or(outcomes.totals[0]));
-        for &total in &outcomes.totals {
-            self.blank_share += (f64::from(Some(total) == self.worst) - self.blank_share) / memory;
-            self.worst = Some(total.min(self.worst.unwrap_or(total)));
-        }
         self.of_totals.observe(&outcomes.totals, memory);
         self.of_values.observe(&outcomes.values, memory);
         self.of_costs.resize(outcomes.costs.len(), Noise::default());
@@ -176,15 +176,12 @@ impl Selection {
         if problem.goal.is_cumulative() || has_outliers && problem.goal.is_of_distribution() && problem.goal.limits.is_empty() {
             let newest = self.candidates[self.candidates.len() - 1].made as f64;
             // The one before the newest always stays, in case the newest has collapsed.
-            let old = self
-                .candidates
-                .iter()
-                .take_while(|candidate| (candidate.made as f64) < (1.0 - learning.candidate_window) * newest);
+            let old = self.candidates.iter().take_while(|candidate| (candidate.made as f64) < (1.0 - CANDIDATE_WINDOW) * newest);
             self.candidates.drain(..old.count().min(self.candidates.len().saturating_sub(2)));
         }
-        while self.candidates.len() > learning.candidates {
+        while self.candidates.len() > CANDIDATES {
             // The two newest stay, so that luck alone cannot keep the old in their places.
-            let rank = |i: usize| self.rank(problem, &self.candidates[i], learning.limit_errors, -learning.doubt);
+            let rank = |i: usize| self.rank(problem, &self.candidates[i], learning.limit_errors, -DOUBT);
             let older = (0..self.candidates.len() - 2).filter(|&i| !self.candidates[i].is_clone);
             let worst = older.reduce(|worst, i| if rank(i) < rank(worst) { i } else { worst });
             self.candidates.remove(worst.expect("there are at least three candidates"));
@@ -227,8 +224,7 @@ impl Selection {
     pub(crate) fn best(&self, problem: &Problem) -> Option<&Candidate> {
         let learning = &problem.settings.learning;
         let rank = |candidate, errors| self.rank(problem, candidate, learning.limit_errors, errors);
-        let best =
-            self.first(|i, _| rank(&self.candidates[i], if i + 1 == self.candidates.len() { 0.0 } else { -learning.doubt }))?;
+        let best = self.first(|i, _| rank(&self.candidates[i], if i + 1 == self.candidates.len() { 0.0 } else { -DOUBT }))?;
         let clone = self.candidates.iter().find(|candidate| candidate.is_clone);
         clone.filter(|clone| rank(clone, learning.clone_doubt) > rank(best, -learning.clone_doubt)).or(Some(best))
     }
@@ -243,7 +239,6 @@ impl Selection {
 
     /// The candidate that more episodes could most likely show to be the best.
     pub(crate) fn most_promising(&self, problem: &Problem) -> Option<&Candidate> {
-        let learning = &problem.settings.learning;
-        self.first(|_, candidate| self.rank(problem, candidate, 0.0, learning.doubt))
+        self.first(|_, candidate| self.rank(problem, candidate, 0.0, DOUBT))
     }
 }

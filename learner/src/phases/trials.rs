@@ -1,119 +1,160 @@
-//! Which networks get episodes of their own, and what those show of them.
+//! Which networks get episodes of their own, what those show of them, and which is written.
 
-use super::schedule::is_warming_up;
-use super::{AnyEstimator, NetworkLearner};
+use super::estimator::{AnyEstimator, retrained};
+use super::schedule::{Phase, planned_steps, progress};
+use super::{NetworkLearner, for_actors};
+use crate::assessment::Report;
 use crate::assessment::margin::Test;
+use crate::dual::calibration::Measure;
+use crate::dual::needs::is_mixed;
 use crate::findings::Findings;
-use crate::phases::outcomes::outcomes;
-use crate::policy::cloning;
-use crate::policy::networks::{sharpened, sharpened_apart};
+use crate::policy::cloning::{PASSES, clone_behaviour};
 use crate::problem::{Estimator, Problem};
-use crate::progress::{Clock, Diagnostics};
+use crate::progress::{Clock, Diagnostics, Stop};
+use crate::replay::numbered::as_vectors;
 use crate::replay::{Replay, joined};
+use crate::stream::{is_clone_turn, is_trial_turn};
 use crate::uncertainty::NORMAL_95;
 use crate::utility::Utility;
 use fitgrad_common::episodes::Episodes;
-use fitgrad_common::policy::Network;
+use fitgrad_common::policy::{Network, Policy};
 use fitgrad_common::random::{Purpose, stream};
 
 impl NetworkLearner {
+    /// The policy to write.
+    pub(crate) fn written(&self, problem: &Problem) -> Policy {
+        match self.dual.calibrated(&self.selection, problem) {
+            Some(calibration) => for_actors(problem, &calibration.policy()),
+            None => for_actors(problem, self.selection.best(problem).map_or(&self.policy, |best| &best.policy)),
+        }
+    }
+
+    /// Whether any policy has finished an episode of its own.
+    pub(crate) fn has_judged(&self) -> bool {
+        !self.selection.candidates.is_empty()
+    }
+
+    /// The clone of the demonstrations, while it would be written. It is tried again and again, since it may have been lucky.
+    pub(super) fn leading_clone(&self, problem: &Problem) -> Option<&Network> {
+        self.selection.best(problem).filter(|best| best.is_clone).map(|best| &best.policy)
+    }
+
     /// The policy to try in the next round, if that is not a round of training.
-    pub(crate) fn next_trial(&mut self, problem: &Problem, clock: Clock, replay: &Replay) -> Option<Network> {
-        let learning = &problem.settings.learning;
-        let is_training = self.schedule.is_training(problem, clock);
-        if let Some(calibration) = &self.calibration {
+    pub(super) fn next_trial(&mut self, problem: &Problem, clock: Clock, replay: &Replay) -> Option<Network> {
+        let (learning, phase) = (&problem.settings.learning, self.phase(problem, clock));
+        if let Some(calibration) = &self.dual.calibration {
             return Some(calibration.policy());
         }
-        if !is_training && self.schedule.is_tried {
+        if phase == Phase::Select && self.schedule.is_tried {
             return self.selection.most_promising(problem).map(|candidate| candidate.policy.clone());
         }
-        // While the clone would be written it is tried again and again, since its first episodes may have been lucky.
-        let is_first = clock.updates.is_multiple_of(2) && clock.updates < 2 * learning.clone_trials;
-        let is_leading = is_training && self.selection.best(problem).is_some_and(|best| best.is_clone);
-        let cloned = self.schedule.cloned.as_ref();
-        if let Some(cloned) = cloned.filter(|_| is_first || is_leading && clock.updates % (2 * learning.trial_every) == 1) {
+        let is_early = clock.updates.is_multiple_of(2) && clock.updates < 2 * learning.clone_trials;
+        let is_again = phase != Phase::Select && is_clone_turn(clock.updates) && self.leading_clone(problem).is_some();
+        if let Some(cloned) = self.schedule.cloned.as_ref().filter(|_| is_early || is_again) {
             return Some(cloned.policy.clone());
         }
-        let is_due = clock.updates.is_multiple_of(learning.trial_every) && !is_warming_up(problem, clock, replay);
-        let policy = match &self.estimator {
-            AnyEstimator::Fitted(fitted) if !is_training || is_due => fitted.averaged(&self.policy),
-            AnyEstimator::OnPolicy(_) if !is_training => self.policy.clone(),
+        let policy = match (&self.estimator, phase) {
+            (AnyEstimator::Fitted(agent), Phase::Select) => agent.averaged(&self.policy),
+            (AnyEstimator::Fitted(agent), Phase::Train) if is_trial_turn(clock.updates) => agent.averaged(&self.policy),
+            (AnyEstimator::OnPolicy(_), Phase::Select) => self.policy.clone(),
             _ => return None,
         };
         self.schedule.is_tried = true;
-        let is_mixed = problem.goal.has_kinks() && policy.deviation_count() == 0 && learning.mixture_share > 0.0;
-        if is_mixed && !is_training && !replay.episodes().is_empty() {
+        if phase == Phase::Select && is_mixed(&problem.goal, &policy) && learning.mixture_share > 0.0 && replay.step_count() > 0 {
             let mut random = stream(problem.settings.seed, Purpose::Resample, clock.updates);
-            let first = replay.place(((1.0 - learning.mixture_share) * replay.step_count() as f64) as u64).episode;
+            let first = replay.index(((1.0 - learning.mixture_share) * replay.step_count() as f64) as u64).episode;
             let every = (replay.step_count() as usize).div_ceil(2 * learning.cloning_steps);
-            let mut episodes = joined(replay.episodes().iter().skip(first).step_by(every));
-            return Some(cloning::clone_behaviour(&mut episodes, policy, cloning::PASSES, learning, &mut random));
+            let episodes = joined(replay.episodes().iter().skip(first).step_by(every));
+            return Some(clone_behaviour(&episodes, policy, PASSES, learning, &mut random));
         }
-        Some(self.as_written(problem, policy))
+        Some(self.dual.as_written(&self.selection, problem, self.schedule.cloned.as_ref(), policy))
     }
 
-    /// `policy`, without whatever noise its goal has no use for.
-    pub(crate) fn as_written(&self, problem: &Problem, policy: Network) -> Network {
-        let learning = &problem.settings.learning;
-        match &self.schedule.cloned {
-            Some(cloned) => cloned.sharpened(policy, learning),
-            // A cumulative reward needs no randomness.
-            None if problem.goal.is_cumulative() => sharpened(policy, learning.sharpness),
-            // States alone say nothing of the noise in real actions, which is seldom wanted.
-            None if problem.goal.imitation().is_some() => sharpened_apart(policy, 1.0, learning.sharpness),
-            None if problem.goal.is_linear() && self.has_cheap_limits(problem) => {
-                sharpened_apart(policy, 1.0, learning.sharpness)
-            }
-            None => policy,
-        }
-    }
-
-    /// Scores the policy that made `episodes`.
-    pub(crate) fn judge(
+    /// Scores the `policy` that made `episodes`, and lets the dual player descend by them.
+    pub(super) fn judge(
         &mut self,
         problem: &Problem,
         clock: Clock,
-        (acting, is_trial): (&Network, bool),
-        episodes: &Episodes,
         test: &Test,
+        policy: &Network,
+        is_trial: bool,
+        episodes: &Episodes,
     ) {
-        let (goal, learning) = (&problem.goal, &problem.settings.learning);
-        let outcomes = outcomes(problem, &self.multipliers, acting, episodes);
-        self.selection.observe(&outcomes, problem, &self.cost_ceilings(problem, test));
-        self.set_targets(problem, test, learning.calibration_steps * test.steps);
-        let count = outcomes.measure.episodes;
-        if let Some(calibration) = &mut self.calibration {
-            calibration.average(&outcomes.occupancy, count);
-            calibration.record(outcomes.measure);
-            return calibration.aim(&self.selection.targets);
-        }
-        self.multipliers.observe(goal, &outcomes.occupancy, count, &self.aims(problem, clock, &outcomes.measure), learning);
-        if !goal.limits.is_empty() {
-            self.anchors.observe(acting, outcomes.measure.clone(), &self.selection.targets, clock.steps);
-        }
-        // For these goals, `fitted` acts with far more noise than it would write.
+        let Some(outcomes) = self.dual.descend(problem, clock, test, &mut self.selection, policy, episodes) else { return };
+        // For these goals, `fitted` trains with far more noise than it would write.
+        let goal = &problem.goal;
         let is_noisy = problem.settings.estimator == Estimator::Fitted && (goal.is_cumulative() || goal.imitation().is_some());
         if is_noisy && is_trial && !self.schedule.has_trials {
             self.selection.candidates.clear();
         }
         self.schedule.has_trials |= is_trial;
         if is_trial || !(is_noisy && self.schedule.has_trials) {
-            self.selection.record(problem, self.multipliers.slack, acting, &outcomes, clock.steps);
+            self.selection.record(problem, self.dual.slack(), policy, &outcomes, clock.steps);
         }
         if let Some(cloned) = &self.schedule.cloned {
-            self.selection.candidates.iter_mut().for_each(|candidate| candidate.is_clone = candidate.policy == cloned.policy);
+            for candidate in &mut self.selection.candidates {
+                candidate.is_clone = candidate.policy == cloned.policy;
+            }
         }
     }
 
-    pub(crate) fn findings(&self, problem: &Problem, clock: Clock, test: &Test) -> Findings {
-        let Some(best) = self.selection.best(problem) else { return Findings::default() };
-        let calibration = self.calibrated(problem).filter(|calibration| calibration.episodes > 0.0);
+    /// Starts calibration when training is over. Returns why a run with no budget could stop, once that is over too.
+    /// Calibration needs the `replay`, which is given only if no episode is in flight.
+    pub(super) fn settle(&mut self, problem: &Problem, clock: Clock, test: &Test, replay: Option<&mut Replay>) -> Option<Stop> {
+        let has_budget = problem.settings.budget.is_set();
+        let steps = problem.settings.learning.calibration_steps * test.steps;
+        if let Some(calibration) = &self.dual.calibration {
+            let is_over = (clock.steps - calibration.began) as f64 >= steps.min(2.0 * calibration.began as f64);
+            return is_over.then_some(Stop::Stalled);
+        }
+        let settled = self.record.verdict(problem, &self.selection, clock.steps).filter(|_| test.is_ripe);
+        let has_just_ended = self.phase(problem, clock) == Phase::Select && !self.schedule.is_tried;
+        let has_stalled = !has_budget && settled == Some(Stop::Stalled);
+        if let Some(replay) = replay.filter(|_| !problem.goal.limits.is_empty() && (has_just_ended || has_stalled)) {
+            self.dual.label(problem, replay);
+            let retrain =
+                |shadow_reward: &[f64]| retrained(problem, clock, self.horizon(problem), &self.policy, replay, shadow_reward);
+            self.dual.calibration = self.dual.new_calibration(&self.selection, problem, clock, &self.policy, &retrain);
+            self.selection.forget_cost_noise();
+        } else if has_budget && 2.0 * progress(problem, clock) <= 1.0 {
+            let is_binding = self.dual.is_binding(&self.selection, problem);
+            self.schedule.calibration_share = if is_binding { (steps / planned_steps(problem, clock)).min(0.5) } else { 0.0 };
+        }
+        settled.filter(|_| self.dual.calibration.is_none())
+    }
+
+    /// A policy that is made for `test`, after the last one has failed its own with this `report`.
+    pub(crate) fn retreat(
+        &mut self,
+        problem: &Problem,
+        clock: Clock,
+        test: &Test,
+        report: &Report,
+        replay: &mut Replay,
+    ) -> Option<Policy> {
+        let measure = Measure { totals: report.limits.iter().map(|total| total.estimate).collect(), episodes: report.episodes };
+        let problem = &*as_vectors(problem).0;
+        self.dual.label(problem, replay);
+        let horizon = self.horizon(problem);
+        let retrain = |shadow_reward: &[f64]| retrained(problem, clock, horizon, &self.policy, replay, shadow_reward);
+        let safer =
+            (measure.episodes > 0.0).then(|| self.dual.safer(&mut self.selection, problem, test, measure, &retrain))??;
+        Some(for_actors(problem, &safer))
+    }
+
+    /// What is known of the policy that would be written now.
+    pub(super) fn findings(&self, problem: &Problem, clock: Clock, test: &Test) -> Findings {
+        let Some(best) = self.selection.best(problem) else {
+            let diagnostics = Diagnostics { utility: f64::NAN, std_error: f64::NAN, ..self.gauges.into() };
+            return Findings { diagnostics, ..Findings::default() };
+        };
+        let calibration = self.dual.calibrated(&self.selection, problem).filter(|calibration| calibration.episodes > 0.0);
         let (occupancy, episodes) = calibration.map_or((&best.occupancy, best.episodes), |own| (&own.occupancy, own.episodes));
         let mut totals = problem.goal.limits.iter().enumerate().map(|(position, limit)| (limit, best.limited(position, limit)));
         let breach = totals.find(|(limit, total)| *total > limit.value && calibration.is_none());
 
         // As in the assessment, the error has room for a rare step, and for whatever follows a cut.
-        let shadow_reward = problem.goal.tangent(occupancy, self.multipliers.slack).shadow_reward;
+        let shadow_reward = problem.goal.tangent(occupancy, self.dual.slack()).shadow_reward;
         let (rewards, [weight, time]) = (problem.cells.layout.reward_ranges(&shadow_reward, &test.ranges), self.selection.beyond);
         let ((low, high), (least, most)) = (rewards.overall(), rewards.of_total(time, weight));
         let std_error = self.selection.error(episodes).hypot((high - low) / episodes) + (most - least) / (2.0 * NORMAL_95);
@@ -125,7 +166,7 @@ impl NetworkLearner {
             settled: None,
             breach: breach.map(|(limit, total)| limit.broken(total)),
             occupancy: occupancy.clone(),
-            noises: self.noises(problem, test, test.steps),
+            noises: self.dual.noises(&self.selection, problem, test, test.steps),
             trial_return: best.total.filter(|_| is_reward && self.schedule.has_trials),
         }
     }

@@ -1,16 +1,17 @@
 //! The policy's steps: a gradient on each minibatch, and what the optimiser makes of it.
 
-use crate::agent::Task;
-use crate::critic::Regression;
+use super::gradient::{Anchor, Regulariser, Shard};
+use super::steps::{FISHER_STEPS, hold_deviations, trust_region_step};
+use super::trainable::Trainable;
+use crate::critic::Critic;
+use crate::losses::entropy::{EntropyTarget, next_temperature};
+use crate::losses::policy::Shaping;
 use crate::occupancy::Occupancy;
 use crate::optimizer::Optimizer;
 use crate::optimizer::adam::Adam;
-use crate::optimizer::soap::{Pace, Soap};
-use crate::policy::gradient::{Shaping, Shard};
-use crate::policy::steps::{hold_deviations, trust_region_step};
-use crate::problem::Problem;
-use crate::replay::batch::Source;
-use crate::replay::joined;
+use crate::optimizer::soap::{Pace, Soap, WIDEST_ROTATION};
+use crate::replay::batch::{Dataset, SHARD, shard_sizes};
+use crate::replay::{Replay, StepIndex, joined};
 use fitgrad_common::policy::Network;
 use fitgrad_common::policy::gaussian::Gaussian;
 use fitgrad_common::random::{Purpose, Random, stream};
@@ -20,10 +21,40 @@ use rand::{Rng, RngExt};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-/// The temperature stays within these, so that it can come back quickly from a target that it cannot reach.
-const TEMPERATURES: (f64, f64) = (1e-7, 10.0);
+/// The first temperature, in the critics' unit of value.
+pub(crate) const FIRST_TEMPERATURE: f64 = 0.0005;
+/// The most that the temperature's logarithm moves in one step.
+const TEMPERATURE_RATE: f64 = 0.01;
+/// [`Shaping::naturalness`] under Adam and SOAP.
+const NATURALNESS: f64 = 0.5;
+/// The steps that `natural` and `gradient` take in an update.
+const TRUST_REGION_STEPS: u64 = 3;
 
-/// The policy's side: its optimiser, its temperature and its running average.
+/// The share of the way that a running average moves at this step, so that it spans about the last 2% of the steps.
+pub(crate) fn averaging_rate(step: u64) -> f64 {
+    (1.0 + 0.02 * step as f64).recip()
+}
+
+/// How the policy moves in one update.
+#[derive(Clone, Copy)]
+pub(crate) struct Settings<'a> {
+    pub optimizer: Optimizer,
+    /// The states in a minibatch.
+    pub batch: usize,
+    /// The steps that the update takes.
+    pub steps: u64,
+    /// The learning rate of Adam or SOAP.
+    pub rate: f64,
+    pub decay: f64,
+    /// The KL divergence of a step of the other optimisers.
+    pub trust_region: f64,
+    pub entropy: EntropyTarget,
+    pub anchor: Option<&'a Anchor>,
+    /// Demonstrations, and the size of the pull towards their actions as a share of the size of the policy's own gradient.
+    pub demonstrations: Option<(&'a Replay, f64)>,
+}
+
+/// The policy's optimiser, its temperature and its running average.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Ascent {
     optimizer: Soap,
@@ -34,107 +65,103 @@ pub(crate) struct Ascent {
     steps: u64,
     #[serde(skip)]
     shards: Vec<Shard>,
+    /// The sum of the gradients since the last step within a trust region, and how many the update has found.
+    #[serde(skip)]
+    pending: (Vec<f64>, u64),
 }
 
 impl Ascent {
-    pub(crate) fn new(problem: &Problem, policy: &Network) -> Self {
-        let learning = &problem.settings.learning;
+    pub(crate) fn new(policy: &Network, optimizer: Optimizer, temperature: f64) -> Self {
         let average = policy.mlp();
         Self {
-            optimizer: Soap::new(&average, if problem.optimizer() == Optimizer::Soap { learning.widest_rotation } else { 0 }),
+            optimizer: Soap::new(&average, if optimizer == Optimizer::Soap { WIDEST_ROTATION } else { 0 }),
             of_deviations: Adam::default(),
-            temperature: learning.temperature,
+            temperature,
             average,
             steps: 0,
             shards: Vec::new(),
+            pending: Default::default(),
         }
     }
 
-    /// Finds the gradient on a minibatch, and moves the temperature towards the divergence's target.
-    pub(crate) fn find_gradient(
+    /// What the next step ascends beside Q.
+    pub(crate) fn regulariser<'a>(&self, settings: &Settings<'a>) -> Regulariser<'a> {
+        let naturalness = if matches!(settings.optimizer, Optimizer::Soap | Optimizer::Adam) { NATURALNESS } else { 0.0 };
+        let shaping = Shaping { temperature: self.temperature, naturalness };
+        Regulariser { shaping, anchor: settings.anchor, entropy: settings.entropy }
+    }
+
+    /// Moves `policy` up the `critic`'s values, on a minibatch of states that `occupancy` draws.
+    pub(crate) fn ascend(
         &mut self,
-        source: &Source,
-        regression: &dyn Regression,
+        policy: &mut Trainable,
+        critic: &Critic,
         occupancy: &Occupancy,
-        task: Task,
+        data: &Dataset,
+        settings: &Settings,
         random: &mut Random,
     ) {
-        let (learning, anchor) = (&source.problem.settings.learning, task.anchor);
-        let is_first_order = matches!(source.problem.optimizer(), Optimizer::Soap | Optimizer::Adam);
-        let naturalness = if is_first_order { learning.naturalness } else { 0.0 };
-        let shaping = Shaping { temperature: self.temperature, anchor, naturalness, restraint: learning.restraint };
-        let batch = learning.batch_for(source.policy);
-        let (seed, sizes) = (random.next_u64(), learning.shard_sizes(source.policy));
+        let regulariser = self.regulariser(settings);
+        let seed = random.next_u64();
+        let sizes = shard_sizes(settings.batch);
         self.shards.resize_with(sizes.len(), Shard::default);
         self.shards.par_iter_mut().zip(sizes).enumerate().for_each(|(number, (shard, rows))| {
             let mut random = stream(seed, Purpose::Update, number as u64);
-            shard.places = (0..rows).map(|_| occupancy.draw(source, &mut random)).collect();
-            shard.evaluate(source, regression, &mut random);
-            shard.pull_back(source, shaping);
+            let steps: Vec<StepIndex> = (0..rows).map(|_| occupancy.draw(data, &mut random)).collect();
+            data.write_states(&steps, policy, &mut shard.pairs);
+            shard.evaluate(policy, critic, &mut random);
+            shard.differentiate(policy, regulariser, |_| 1.0);
         });
-        let excess = self.shards.iter().map(|shard| shard.excess).sum::<f64>() / batch as f64;
-        let is_discrete = source.policy.spaces.actions.options() > 0;
-        let rate = if is_discrete || anchor.is_some() { learning.discrete_temperature_rate } else { learning.temperature_rate };
-        if excess.is_finite() {
-            self.temperature = (self.temperature * (rate * excess.clamp(-1.0, 1.0)).exp()).clamp(TEMPERATURES.0, TEMPERATURES.1);
-        }
-        if let Some(replay) = task.shown {
-            // The pull is sized by the gradient that it joins, and is gone by the end unless imitation is the whole goal.
-            let is_alone = task.problem.goal.terms.len() == 1 && task.problem.goal.limits.is_empty();
-            let strength = learning.demonstration_pull * if is_alone { 1.0 } else { (1.0 - 2.0 * task.progress).max(0.0) };
-            let size = strength * self.shards.iter().map(|shard| shard.size).sum::<f64>();
+        let excess = self.shards.iter().map(|shard| shard.excess).sum::<f64>() / settings.batch as f64;
+        self.temperature = next_temperature(self.temperature, excess, TEMPERATURE_RATE);
+        if let Some((replay, pull)) = settings.demonstrations {
+            let steps: Vec<StepIndex> = (0..SHARD).map(|_| replay.index(random.random_range(0..replay.step_count()))).collect();
             let mut shard = Shard::default();
-            shard.places = (0..learning.shard).map(|_| replay.place(random.random_range(0..replay.step_count()))).collect();
-            shard.follow(&Source { replay, ..*source }, size, random);
+            Dataset { replay, ..*data }.write_pairs(&steps, policy, &mut shard.pairs);
+            shard.imitate(policy, pull * self.shards.iter().map(|shard| shard.size).sum::<f64>(), random);
             self.shards.push(shard);
+        }
+        match settings.optimizer {
+            Optimizer::Soap | Optimizer::Adam => self.step(policy, settings),
+            _ => self.step_in_trust_region(policy, data.replay, settings),
         }
     }
 
     /// One step of SOAP or Adam.
-    pub(crate) fn step(&mut self, task: Task, policy: &mut Network, layers: &mut Mlp) {
-        let learning = &task.problem.settings.learning;
+    fn step(&mut self, policy: &mut Trainable, settings: &Settings) {
         self.steps += 1;
-        let rate = learning.fading(task.progress)
-            * learning.policy_rate
-            * if policy.hidden.is_empty() { learning.linear_gain } else { 1.0 };
-        let pace = Pace { rate, following: (1.0 + learning.averaging * self.steps as f64).recip(), ridge: 0.0 };
+        let pace = Pace { rate: settings.rate, following: averaging_rate(self.steps), ridge: 0.0, decay: settings.decay };
         let parts: Vec<&Gradient> = self.shards.iter().map(|shard| &shard.gradient).collect();
-        self.optimizer.step(layers, &mut self.average, &parts, pace, learning);
-        if policy.gaussian == Gaussian::Clipped && policy.deviation_count() > 0 {
-            let mut gradient = vec![0.0; policy.deviation_count()];
-            self.shards.iter().for_each(|shard| add_scaled(&mut gradient, 1.0, &shard.by_deviation));
-            let direction = self.of_deviations.direction(&gradient, learning.decays());
-            for (log_deviation, x) in policy.log_deviations_mut().iter_mut().zip(direction).filter(|(_, x)| x.is_finite()) {
-                *log_deviation += (rate * x) as f32;
+        self.optimizer.step(&mut policy.layers, &mut self.average, &parts, pace);
+        let network = &mut policy.network;
+        if network.gaussian == Gaussian::Clipped && network.deviation_count() > 0 {
+            let mut gradient = vec![0.0; network.deviation_count()];
+            for shard in &self.shards {
+                add_scaled(&mut gradient, 1.0, &shard.by_deviation);
             }
-            hold_deviations(policy, learning);
+            let direction = self.of_deviations.direction(&gradient);
+            for (log_deviation, x) in network.log_deviations_mut().iter_mut().zip(direction).filter(|(_, x)| x.is_finite()) {
+                *log_deviation += (settings.rate * x) as f32;
+            }
+            hold_deviations(network);
         }
     }
 
-    /// Adds the gradient to `pending`, and a few times in a round of `steps` steps moves along that by a set KL divergence.
-    pub(crate) fn step_in_trust_region(
-        &mut self,
-        task: Task,
-        policy: &mut Network,
-        layers: &mut Mlp,
-        pending: &mut [f64],
-        (step, steps): (u64, u64),
-    ) {
-        let learning = &task.problem.settings.learning;
-        self.shards.iter().for_each(|shard| shard.add_to(layers, pending));
-        if (step + 1) * learning.trust_region_steps / steps > step * learning.trust_region_steps / steps {
-            let episodes = joined(task.replay.spread(learning.fisher_steps));
-            trust_region_step(
-                policy,
-                task.problem,
-                &mut self.of_deviations,
-                &episodes,
-                pending,
-                learning.fading(task.progress) * learning.trust_region,
-            );
-            layers.load(policy.layer_parameters());
-            self.average.load(policy.layer_parameters());
-            pending.fill(0.0);
+    /// Adds up the gradients, and a few times in an update moves along their sum by a set KL divergence.
+    fn step_in_trust_region(&mut self, policy: &mut Trainable, replay: &Replay, settings: &Settings) {
+        let (sum, count) = &mut self.pending;
+        sum.resize(policy.network.parameters.len(), 0.0);
+        for shard in &self.shards {
+            shard.add_to(policy, sum);
         }
+        let taken = |count: u64| count * TRUST_REGION_STEPS / settings.steps;
+        if taken(*count + 1) > taken(*count) {
+            let (network, episodes) = (&mut policy.network, joined(replay.spread(FISHER_STEPS)));
+            trust_region_step(network, settings.optimizer, &mut self.of_deviations, &episodes, sum, settings.trust_region);
+            policy.layers.load(network.layer_parameters());
+            self.average.load(network.layer_parameters());
+            sum.clear();
+        }
+        *count = (*count + 1) % settings.steps;
     }
 }

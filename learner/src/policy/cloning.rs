@@ -1,12 +1,11 @@
 //! Behaviour cloning: the network under which logged actions are likeliest.
 
 use crate::learning::Learning;
-use crate::on_policy::scores;
 use crate::optimizer::adam::Adam;
 use crate::policy::passes::{Row, observation_rows};
 use crate::policy::steps::Epoch;
-use fitgrad_common::episodes::{Episodes, Steps};
-use fitgrad_common::policy::{Network, Policy};
+use fitgrad_common::episodes::Episodes;
+use fitgrad_common::policy::Network;
 use fitgrad_common::random::Random;
 use rand::RngExt;
 
@@ -28,13 +27,13 @@ pub(crate) fn fit_to_steps(
         let rows: Vec<u32> = steps.iter().map(|&step| all[step]).collect();
         let rate = learning.cloning_rate / slowing;
         let epoch = Epoch { steps: episodes.vector(), rows: &rows, batch: learning.cloning_batch, rate };
-        epoch.ascend(network, &mut adam, learning, |i, row| each(steps[i], row));
+        epoch.ascend(network, &mut adam, |i, row| each(steps[i], row));
     }
 }
 
-/// Fits `network` to the actions of `episodes`, in three times this many `passes`, and gives each step the probability that it finds.
+/// Fits `network` to the actions of `episodes`, in three times this many `passes`.
 pub(crate) fn clone_behaviour(
-    episodes: &mut Episodes,
+    episodes: &Episodes,
     mut network: Network,
     passes: f64,
     learning: &Learning,
@@ -42,9 +41,5 @@ pub(crate) fn clone_behaviour(
 ) -> Network {
     let count = ((passes * episodes.step_count() as f64) as usize).max(learning.cloning_steps / 15).min(learning.cloning_steps);
     fit_to_steps(&mut network, episodes, count, learning, random, |step, row| row.add_score(step, 1.0));
-    let found = scores::log_probabilities(&Policy::Network(network.clone()), episodes);
-    if let Steps::Vector(steps) = &mut episodes.steps {
-        steps.log_probabilities = found.iter().map(|&x| x as f32).collect();
-    }
     network
 }

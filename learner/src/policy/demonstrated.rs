@@ -1,5 +1,6 @@
 //! The clone of some demonstrations, which imitation starts from and has to beat.
 
+use crate::dual::needs::MOVING_ENTROPY;
 use crate::learning::Learning;
 use crate::policy::cloning::fit_to_steps;
 use crate::policy::networks::sharpened_apart;
@@ -16,6 +17,9 @@ const PRECISION: f64 = 4.0;
 /// and that of the pull of its log deviation to the one that training starts with.
 const DEVIATION_PULL: f64 = 0.1;
 
+/// The steps on which the noise of the demonstrations is measured.
+const DESCRIBED_STEPS: usize = 2000;
+
 /// What cloning found.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Cloned {
@@ -31,8 +35,7 @@ impl Cloned {
     /// Fits `network` to the actions that `imitation` has, and leaves it with the noise that training needs.
     pub(crate) fn new(network: &mut Network, imitation: &Imitation, learning: &Learning, random: &mut Random) -> Self {
         let (steps, rows) = (imitation.episodes.vector(), observation_rows(&imitation.episodes));
-        network.scaling =
-            Moments::of(network.spaces.axes.len(), &steps.observations).scaling_for(network, learning.least_deviation);
+        network.scaling = Moments::of(network.spaces.axes.len(), &steps.observations).scaling_for(network);
         let products = network.layer_parameters().len() + network.images.iter().map(|image| image.products()).sum::<usize>();
         let passes = if network.deviation_count() > 0 { learning.demonstration_passes } else { learning.choice_passes };
         let draws = (passes * rows.len() as f64)
@@ -53,7 +56,7 @@ impl Cloned {
             }
         });
 
-        let every = rows.len().div_ceil(learning.fisher_steps);
+        let every = rows.len().div_ceil(DESCRIBED_STEPS);
         let some: Vec<u32> = rows.iter().copied().step_by(every).collect();
         let (mut entropies, mut squares) = (Vec::new(), 0.0);
         Sweeper::new(network).sweep(network, steps, &some, None, |i, row| {
@@ -73,7 +76,7 @@ impl Cloned {
 
     /// A trained `policy`, with about the demonstrations' noise in place of training's.
     pub(crate) fn sharpened(&self, policy: Network, learning: &Learning) -> Network {
-        let of_logits = (learning.entropy_share / self.entropy_share).min(learning.sharpness).max(1.0);
+        let of_logits = (learning.entropy_share.max(MOVING_ENTROPY.share) / self.entropy_share).min(learning.sharpness).max(1.0);
         sharpened_apart(policy, of_logits, self.sharpness)
     }
 }

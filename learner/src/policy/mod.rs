@@ -8,3 +8,4 @@ pub(crate) mod narrowing;
 pub(crate) mod networks;
 pub(crate) mod passes;
 pub(crate) mod steps;
+pub(crate) mod trainable;

@@ -4,13 +4,12 @@ use crate::cells::Cells;
 use fitgrad_common::episodes::{Episodes, Steps, VectorSteps};
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 /// One episode. It holds signals and no shadow reward, so it serves whichever is the newest.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Episode {
-    /// The number of the policy that made it. One from a log has none.
-    pub version: Option<u64>,
-    pub steps: VectorSteps,
+    pub steps: Arc<VectorSteps>,
     /// The pair of each step, if occupancies have pairs.
     #[serde(skip)]
     pub pairs: Vec<u32>,
@@ -32,10 +31,14 @@ pub(crate) struct Labels {
 }
 
 impl Episode {
+    pub(crate) fn of(steps: Arc<VectorSteps>) -> Self {
+        Self { steps, pairs: Vec::new(), labels: Labels::default() }
+    }
+
     /// Each of `episodes` apart.
-    pub(crate) fn all(episodes: &Episodes, version: Option<u64>) -> impl Iterator<Item = Self> {
+    pub(crate) fn all(episodes: &Episodes) -> impl Iterator<Item = Self> {
         episodes.split(usize::MAX).into_iter().filter_map(move |one| match one.steps {
-            Steps::Vector(steps) => Some(Self { version, steps, pairs: Vec::new(), labels: Labels::default() }),
+            Steps::Vector(steps) => Some(Self::of(steps.into())),
             Steps::Table(_) => None,
         })
     }
@@ -47,15 +50,15 @@ impl Episode {
 
     pub(crate) fn bytes(&self) -> usize {
         const ALLOCATOR_OVERHEAD: usize = 128;
-        let VectorSteps { observations, actions, signals, log_probabilities, masks, .. } = &self.steps;
+        let VectorSteps { observations, actions, signals, log_probabilities, masks, .. } = &*self.steps;
         let words = actions.len() + 2 * signals.len() + log_probabilities.len() + self.pairs.len();
-        size_of::<Self>() - size_of::<Labels>() + ALLOCATOR_OVERHEAD + observations.bytes() + 4 * words + masks.len()
+        size_of::<VectorSteps>() + ALLOCATOR_OVERHEAD + observations.bytes() + 4 * words + masks.len()
     }
 }
 
 /// A step of the replay, or the observation after an episode's last.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Place {
+pub(crate) struct StepIndex {
     pub episode: usize,
     pub step: usize,
 }
@@ -83,7 +86,7 @@ impl Replay {
     /// The replay of logged `episodes`.
     pub(crate) fn of(episodes: &Episodes, cells: &Cells) -> Self {
         let mut replay = Self::default();
-        replay.extend(Episode::all(episodes, None), cells);
+        replay.extend(Episode::all(episodes), cells);
         replay
     }
 
@@ -100,12 +103,9 @@ impl Replay {
     }
 
     /// Adds `episodes` that are still under way, until [`Replay::withdraw`] takes them back.
-    pub(crate) fn extend_unfinished(&mut self, episodes: Vec<VectorSteps>, cells: &Cells) {
+    pub(crate) fn extend_unfinished(&mut self, episodes: impl ExactSizeIterator<Item = Episode>, cells: &Cells) {
         self.unfinished += episodes.len();
-        self.extend(
-            episodes.into_iter().map(|steps| Episode { version: None, steps, pairs: Vec::new(), labels: Labels::default() }),
-            cells,
-        );
+        self.extend(episodes, cells);
     }
 
     /// The number of the first of those, or of the next episode if there is none.
@@ -159,12 +159,12 @@ impl Replay {
         self.end - self.starts.front().unwrap_or(&self.end)
     }
 
-    /// The step that has `index` steps of the replay before it.
+    /// The step that has this many steps of the replay `before` it.
     #[inline]
-    pub(crate) fn place(&self, index: u64) -> Place {
-        let position = (self.starts[0] + index).min(self.end - 1);
+    pub(crate) fn index(&self, before: u64) -> StepIndex {
+        let position = (self.starts[0] + before).min(self.end - 1);
         let episode = self.starts.partition_point(|&start| start <= position) - 1;
-        Place { episode, step: (position - self.starts[episode]) as usize }
+        StepIndex { episode, step: (position - self.starts[episode]) as usize }
     }
 
     /// Whole episodes spread evenly over the replay, with about `steps` steps in all.
@@ -176,7 +176,7 @@ impl Replay {
 /// These episodes as one batch.
 pub(crate) fn joined<'a>(episodes: impl Iterator<Item = &'a Episode> + Clone) -> Episodes {
     let lengths = episodes.clone().map(|episode| episode.length() as u32).collect();
-    Episodes { lengths, steps: Steps::Vector(VectorSteps::join(&episodes.map(|episode| &episode.steps).collect::<Vec<_>>())) }
+    Episodes { lengths, steps: Steps::Vector(VectorSteps::join(&episodes.map(|episode| &*episode.steps).collect::<Vec<_>>())) }
 }
 
 #[cfg(test)]
@@ -188,16 +188,16 @@ mod tests {
 
     #[test]
     fn old_episodes_give_way_at_the_byte_limit() {
-        let episode = |version: u64| {
+        let episode = |number: u8| {
             let steps = VectorSteps {
-                observations: Observations::Bytes(vec![0; 11]),
+                observations: Observations::Bytes(vec![number; 11]),
                 actions: vec![0.0; 10],
                 signals: vec![0.0; 10],
                 log_probabilities: vec![0.0; 10],
                 masks: Vec::new(),
                 terminated: vec![true],
             };
-            Episode { version: Some(version), steps, pairs: Vec::new(), labels: Labels::default() }
+            Episode::of(steps.into())
         };
         let spaces = Spaces::Vector(VectorSpaces::new(vec![Axis::Real(None)], Actions::numbered(0, 2)));
         let cells = Cells::new(&Spec { spaces, signals: Vec::new(), time_limit: None }, Objective::new(0.9, None).unwrap());
@@ -205,8 +205,11 @@ mod tests {
         replay.extend((0..53).map(episode), &cells);
         replay.withdraw(50);
         replay.trim(3 * episode(0).bytes() + 1);
-        assert_eq!(replay.episodes.iter().filter_map(|episode| episode.version).collect::<Vec<_>>(), [47, 48, 49]);
+        assert_eq!(
+            replay.episodes.iter().map(|episode| episode.steps.observations.at(0)).collect::<Vec<_>>(),
+            [47.0, 48.0, 49.0]
+        );
         assert_eq!((replay.numbers(), replay.step_count()), (47..50, 30));
-        assert_eq!(replay.place(23), Place { episode: 2, step: 3 });
+        assert_eq!(replay.index(23), StepIndex { episode: 2, step: 3 });
     }
 }

@@ -1,21 +1,22 @@
-//! Vector episodes, and what every learner of a network does with them: keeping, scaling and passing over them.
+//! The steps that a network learns from: how they are kept, scaled and drawn into minibatches.
 
 pub(crate) mod batch;
 mod episodes;
 pub(crate) mod moments;
 pub(crate) mod numbered;
 
-pub(crate) use episodes::{Episode, Labels, Place, Replay, joined};
+pub(crate) use episodes::{Episode, Labels, Replay, StepIndex, joined};
 
-use crate::problem::Problem;
+use crate::objective::Objective;
+
+/// How much training favours recent steps: see [`batch::Dataset::recency`].
+pub(crate) const RECENCY: f64 = 0.5;
 
 /// The discount of a critic, for episodes of this mean `length`.
-pub(crate) fn critic_discount(problem: &Problem, length: f64) -> f64 {
-    let learning = &problem.settings.learning;
-    if problem.objective.total().is_finite() {
-        return problem.objective.discount;
-    }
-    1.0 - learning.inner_fading / length.clamp(learning.inner_length, 10.0 * learning.inner_length)
+///
+/// Fitted iteration needs a contraction. So with no discount and no horizon it is 1 - 0.3 / length, within 0.99 and 0.999.
+pub(crate) fn critic_discount(objective: Objective, length: f64) -> f64 {
+    if objective.total().is_finite() { objective.discount } else { 1.0 - 0.3 / length.clamp(30.0, 300.0) }
 }
 
 /// How a critic sees step number `step` of a `horizon`: at about the size of a scaled observation.

@@ -43,7 +43,7 @@ impl FirstOrder {
         let gradient = || chain.usage().iter().zip(advantages).map(|(usage, a)| usage * a).collect::<Vec<f64>>();
         let direction = match optimizer {
             Optimizer::Projected => direct_gradient(&chain, advantages),
-            Optimizer::Adam => self.adam.direction(&gradient(), Adam::DECAYS),
+            Optimizer::Adam => self.adam.direction(&gradient()),
             _ => gradient(),
         };
         // No logit moves by more than 1, so that a lucky step cannot saturate the softmax.

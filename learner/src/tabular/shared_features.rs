@@ -35,7 +35,7 @@ fn direction(optimizer: Optimizer, policy: &Tabular, fit: &Fit, adam: &mut Adam)
     let gradient = || direct.iter().zip(&policy.probabilities).map(|(x, p)| x * p).collect::<Vec<f64>>();
     match optimizer {
         Optimizer::Gradient => gradient(),
-        Optimizer::Adam => adam.direction(&gradient(), Adam::DECAYS),
+        Optimizer::Adam => adam.direction(&gradient()),
         Optimizer::Projected => direct,
         Optimizer::Natural | Optimizer::Soap => advantages(policy, fit),
     }

@@ -1,6 +1,8 @@
 //! The training loop's core: it asks for episodes, learns from them, and says when to stop.
 
-mod overlap;
+mod collecting;
+
+pub use collecting::{Demand, Round};
 
 use crate::assessment::{Report, Seen, Totals};
 use crate::ending::{Ending, Situation, Verdict};
@@ -14,25 +16,31 @@ use crate::progress::{Clock, Diagnostics, Failures, Stop};
 use crate::replay::{Episode, Replay};
 use crate::rounds::Lengths;
 use crate::sections::{self, Archive};
+use crate::stream::{Cohort, Harvest, Role, Window};
 use crate::tabular::learner::TableLearner;
 use crate::utility::Utility;
+use collecting::Streaming;
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::Policy;
-use fitgrad_common::work::Order;
+use fitgrad_common::segments::Widths;
 use fitgrad_common::{Error, Result, fail, refuse};
-use overlap::Overlap;
+use std::borrow::Cow;
 
 /// The totals of a large round are those of its last episodes with about this many steps.
 const NEWEST_STEPS: usize = 20_000;
 
-/// The episodes to collect before the next update.
-pub struct Round {
-    /// The policy to collect them with.
-    pub policy: Policy,
-    /// The episodes.
-    pub order: Order,
-    /// How many steps an episode is expected to have.
-    pub length: f64,
+/// What was collected for a [`Demand`].
+pub enum Experience<'a> {
+    /// The window of the stream's first plan.
+    Window(Window),
+    /// The episodes of a round, and the numbers of those that failed on every try and that others stand in for.
+    Round(&'a Episodes, &'a [u64]),
+}
+
+impl<'a> From<&'a Episodes> for Experience<'a> {
+    fn from(episodes: &'a Episodes) -> Self {
+        Self::Round(episodes, &[])
+    }
 }
 
 #[derive(Clone)]
@@ -53,7 +61,7 @@ pub struct Training {
     seen: Seen,
     newest: Totals,
     ending: Ending,
-    overlap: Overlap,
+    streaming: Streaming,
     failures: Failures,
 }
 
@@ -89,7 +97,7 @@ impl Training {
             seen: Seen::default(),
             newest: Totals::default(),
             ending: Ending::default(),
-            overlap: Overlap::default(),
+            streaming: Streaming::default(),
             failures: Failures::default(),
         })
     }
@@ -102,7 +110,7 @@ impl Training {
         archive.section(sections::SEEN, &mut self.seen)?;
         archive.section(sections::NEWEST, &mut self.newest)?;
         archive.section(sections::ENDING, &mut self.ending)?;
-        archive.section(sections::OVERLAP, &mut self.overlap)?;
+        archive.section(sections::STREAM, &mut self.streaming)?;
         archive.section(sections::FAILURES, &mut self.failures)?;
         match &mut self.learner {
             Learner::Table(learner) => learner.archive(archive),
@@ -170,44 +178,13 @@ impl Training {
         problem
     }
 
-    /// The next round, sized so that the budget is overshot by at most a tenth or a few episodes.
-    pub fn round(&self, problem: &Problem) -> Round {
-        let first = self.clock.episodes;
-        if let Some(assessment) = &self.ending.assessment {
-            let batch = assessment.batch(self.clock, self.lengths, problem.settings.parallel);
-            let order = Order::new(first, batch.count, batch.cut);
-            return Round { policy: assessment.policy.clone(), order, length: batch.length };
-        }
-        let problem = &self.for_learner(problem);
-        let request = match &self.learner {
-            Learner::Table(learner) => learner.request(problem, self.clock),
-            Learner::Network(learner) => learner.request(problem, self.clock),
-        };
-        let batch = self.lengths.batch(problem, self.clock, &request);
-        let order = Order { first, count: batch.count, cut: batch.cut, hold: request.hold };
-        Round { policy: request.policy, order, length: batch.length }
-    }
-
-    /// Learns from the episodes of the round that was asked for. After an error, everything is as it was before.
-    pub fn learn(&mut self, problem: &Problem, episodes: &Episodes) -> Result<()> {
-        self.learn_round(problem, episodes, &[])
-    }
-
-    /// The same, where others stand in for the episodes that `failed`.
-    pub fn learn_round(&mut self, problem: &Problem, episodes: &Episodes, failed: &[u64]) -> Result<()> {
-        self.undoably(problem, |this| {
-            this.failures.add(problem.settings.seed, failed);
-            this.update(problem, episodes)
-        })
-    }
-
-    /// Runs an `update`, and undoes it if it fails or is halted.
-    fn undoably(&mut self, problem: &Problem, update: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+    /// Learns from what was collected for [`Training::demand`]. After an error or a halt, everything is as it was before.
+    pub fn learn<'a>(&mut self, problem: &Problem, experience: impl Into<Experience<'a>>) -> Result<()> {
         // An update only adds to the replay, so that needs no copy.
         let replay = std::mem::take(&mut self.replay);
         let (before, kept) = (self.clone(), replay.numbers().end);
         self.replay = replay;
-        let result = Halt::catch(|| update(self));
+        let result = Halt::catch(|| self.update(problem, experience.into()));
         match problem.goal.check().and(result) {
             Ok(()) => self.replay.trim(problem.settings.replay_bytes),
             Err(error) => {
@@ -219,14 +196,69 @@ impl Training {
         Ok(())
     }
 
-    fn update(&mut self, problem: &Problem, episodes: &Episodes) -> Result<()> {
-        let cut = self.round(problem).order.cut;
-        self.clock = Clock {
-            steps: self.clock.steps + episodes.step_count() as u64,
-            episodes: self.clock.episodes + episodes.lengths.len() as u64,
-            updates: self.clock.updates + 1,
+    /// `experience`, sorted by what each of its episodes can show.
+    fn harvest<'a>(&mut self, problem: &Problem, experience: Experience<'a>) -> Harvest<'a> {
+        let (episodes, failed) = match experience {
+            Experience::Round(episodes, failed) => (episodes, failed),
+            Experience::Window(window) => {
+                let stream = self.streaming.stream.as_mut().expect("a window is of a stream");
+                return stream.harvest(window, Widths::of(&problem.spec));
+            }
         };
-        self.lengths.observe(episodes, cut);
+        let cut = self.round(problem).order.cut;
+        Harvest::of_round(Cohort { role: Role::Training, policy: None, cut, episodes: Cow::Borrowed(episodes) }, failed)
+    }
+
+    fn update(&mut self, problem: &Problem, experience: Experience) -> Result<()> {
+        let round = if let Experience::Round(episodes, _) = experience { Some(episodes) } else { None };
+        let mut harvest = self.harvest(problem, experience);
+        let (own, before) = (self.for_learner(problem), self.clock);
+        self.observe(problem, &harvest)?;
+        if let (Some(assessment), Some(episodes)) = (&mut self.ending.assessment, round) {
+            assessment.tally.add(problem, episodes, harvest.cohorts[0].cut, &self.seen);
+            self.newest = assessment.tally.totals.clone();
+            match &mut self.learner {
+                Learner::Table(learner) => learner.absorb(episodes),
+                Learner::Network(learner) => learner.absorb(problem, &assessment.policy, episodes, &mut self.replay),
+            }
+            self.conclude(problem);
+        } else {
+            let test = self.ending.test(self.situation(problem));
+            self.findings = match &mut self.learner {
+                Learner::Table(learner) => {
+                    let is_last = own.settings.budget.reached(self.clock).is_some();
+                    learner.learn(&own, self.clock, &harvest.cohorts[0].episodes, &test, is_last)
+                }
+                Learner::Network(learner) => {
+                    if let Some(episodes) = round {
+                        harvest.cohorts[0] = learner.cohort(&own, before, episodes, harvest.cohorts[0].cut);
+                    }
+                    learner.learn(&own, self.clock, harvest, &test, &mut self.replay)
+                }
+            };
+            self.take_findings(problem)?;
+            self.extend_stream(problem);
+        }
+        self.assess_if_due(problem);
+        Ok(())
+    }
+
+    /// Moves the clock past `harvest`, and notes what its episodes show of the environment.
+    fn observe(&mut self, problem: &Problem, harvest: &Harvest) -> Result<()> {
+        self.clock.steps += harvest.steps;
+        self.clock.episodes += harvest.episode_count();
+        self.clock.updates += 1;
+        self.failures.add(problem.settings.seed, &harvest.failed);
+        if !harvest.cohorts.is_empty() {
+            self.newest = Totals::default();
+        }
+        let is_ending = self.ending.assessment.as_ref().is_some_and(|assessment| assessment.cause != Stop::Target);
+        for Cohort { episodes, cut, .. } in &harvest.cohorts {
+            self.lengths.observe(episodes, *cut);
+            self.seen.observe(&problem.spec, episodes, *cut);
+            self.seen.attendance.observe(&problem.spec.signals, episodes, is_ending)?;
+            self.newest.add(episodes, problem.spec.signals.len(), NEWEST_STEPS);
+        }
         if problem.needs_ends() && self.lengths.longest == LONGEST_EPISODE && self.clock.updates == 1 {
             let found = format!("episodes must end, and one was still going after {LONGEST_EPISODE} steps; pass --horizon");
             if problem.objective.total().is_infinite() {
@@ -234,37 +266,14 @@ impl Training {
             }
             refuse!("with --episode-limit {found}, or use --limit");
         }
-        self.seen.observe(&problem.spec, episodes, cut);
-        let is_ending = self.ending.assessment.as_ref().is_some_and(|assessment| assessment.cause != Stop::Target);
-        self.seen.attendance.observe(&problem.spec.signals, episodes, is_ending)?;
-        if let Some(assessment) = &mut self.ending.assessment {
-            assessment.tally.add(problem, episodes, cut, &self.seen);
-            self.newest = assessment.tally.totals.clone();
-            match &mut self.learner {
-                Learner::Table(learner) => learner.absorb(episodes),
-                Learner::Network(learner) => learner.absorb(problem, self.clock, &assessment.policy, episodes, &mut self.replay),
-            }
-            self.conclude(problem);
-        } else {
-            self.newest = Totals::default();
-            self.newest.add(episodes, problem.spec.signals.len(), NEWEST_STEPS);
-            self.train(problem, episodes)?;
-        }
-        self.assess_if_due(problem);
         Ok(())
     }
 
-    fn train(&mut self, problem: &Problem, episodes: &Episodes) -> Result<()> {
-        let (own, test) = (self.for_learner(problem), self.ending.test(self.situation(problem)));
-        let is_last = own.settings.budget.reached(self.clock).is_some();
-        self.findings = match &mut self.learner {
-            Learner::Table(learner) => learner.learn(&own, self.clock, episodes, &test, is_last),
-            Learner::Network(learner) => learner.learn(&own, self.clock, episodes, &test, &mut self.replay),
-        };
-        self.take_findings(problem)
-    }
-
     fn take_findings(&mut self, problem: &Problem) -> Result<()> {
+        // No episode of a policy's own has ended yet.
+        if self.findings.occupancy.is_empty() {
+            return Ok(());
+        }
         if self.findings.diagnostics.utility.is_nan() {
             fail!("the utility is NaN after {} steps: it is not defined there, or a solve did not converge", self.clock.steps);
         }
@@ -276,7 +285,7 @@ impl Training {
         if let Some(cause) = self
             .ending
             .cause(self.situation(problem))
-            .filter(|_| self.ending.assessment.is_none() && self.overlap.stint.is_none())
+            .filter(|_| self.ending.assessment.is_none() && self.streaming.stream.is_none())
         {
             let policy = self.policy(problem);
             self.with_ending(problem, |ending, at| ending.begin(at, cause, policy));
@@ -329,7 +338,7 @@ impl Training {
     pub fn stop(&self, problem: &Problem) -> Option<Stop> {
         match &self.ending.assessment {
             Some(assessment) => assessment.report.as_ref().map(|_| assessment.cause),
-            None => problem.settings.budget.reached(self.clock).filter(|_| self.overlap.stint.is_none()),
+            None => problem.settings.budget.reached(self.clock).filter(|_| self.streaming.stream.is_none()),
         }
     }
 

@@ -64,7 +64,7 @@ impl Goal {
     }
 
     /// Whether a term needs several episodes to show anything of its shadow reward. Sampled ones keep their own memory.
-    pub(crate) fn is_curved(&self) -> bool {
+    pub fn is_curved(&self) -> bool {
         self.terms.iter().any(|(_, utility)| !utility.is_linear() && utility.sampled().is_none())
     }
 

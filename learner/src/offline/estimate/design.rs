@@ -175,7 +175,7 @@ impl Design {
                 design.starts =
                     spans(&episodes.lengths).enumerate().map(|(episode, span)| (span.start + episode) as u32).collect();
                 let mut values = Vec::with_capacity(nodes * features.used());
-                features.blocks(&Inputs::new(problem, &spaces.axes, episodes, None), episodes, |block| {
+                features.blocks(&Inputs::new(&spaces.axes, episodes, None), episodes, |block| {
                     values.extend(
                         block.chunks_exact(features.width()).flat_map(|row| &row[..features.used()]).map(|&x| f64::from(x)),
                     );

@@ -67,7 +67,7 @@ pub(super) fn migrate(body: &[u8]) -> Result<Checkpoint> {
             sections.put(sections::SCHEDULE, &schedule);
             sections.put(sections::MULTIPLIERS, &Multipliers { occupancy, slack, of_limits, size, ..Multipliers::default() });
             for old in learner.replay.into_iter().rev() {
-                episodes.extend(Episode::all(&round(old), None));
+                episodes.extend(Episode::all(&round(old)));
             }
         }
     }

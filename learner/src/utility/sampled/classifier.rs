@@ -74,7 +74,7 @@ impl Classifier {
             layers.backward(&mut tape, &mut gradient);
             let mut total = vec![0.0; weights.values.len()];
             layers.add_gradient(&gradient, &mut total);
-            for (value, x) in weights.values.iter_mut().zip(weights.adam.direction(&total, learning.decays())) {
+            for (value, x) in weights.values.iter_mut().zip(weights.adam.direction(&total)) {
                 *value += (learning.classifier_rate * (x - learning.classifier_decay * f64::from(*value))) as f32;
             }
             layers.load(&weights.values);

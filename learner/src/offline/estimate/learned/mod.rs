@@ -120,7 +120,7 @@ impl<'a> CrossFit<'a> {
         } else {
             longest
         };
-        let learning = Learning { weight_decay: problem.settings.learning.log_decay, ..problem.settings.learning.clone() };
+        let learning = problem.settings.learning.clone();
         Ok(Self { problem, episodes, steps, learning, range, span, continues })
     }
 

@@ -5,7 +5,8 @@
 
 use super::steps::{Draws, Step, Steps};
 use crate::learning::Learning;
-use crate::optimizer::soap::{Pace, Soap};
+use crate::optimizer::fading;
+use crate::optimizer::soap::{Pace, Soap, WIDEST_ROTATION};
 use fitgrad_common::policy::network::first_parameters;
 use fitgrad_common::random::Random;
 use fitgrad_numerics::layers::{Activation, Gradient, Mlp, Shape, Tape};
@@ -57,6 +58,9 @@ impl<'a> Setting<'a> {
     }
 }
 
+/// The learning rate of the networks of an estimate.
+const RATE: f64 = 0.002;
+
 /// A network of one output, in training.
 pub(super) struct Trainee {
     pub online: Mlp,
@@ -75,7 +79,7 @@ impl Trainee {
         );
         let active = setting.steps.spaces.axes.len() + setting.draws.width;
         let slow = Mlp::new(&shapes, &first_parameters(&shapes, active, random));
-        let optimizer = Soap::new(&slow, learning.widest_rotation);
+        let optimizer = Soap::new(&slow, WIDEST_ROTATION);
         Self { online: slow.clone().trainable(0), slow, optimizer, tape: Tape::default(), gradient: Gradient::default() }
     }
 
@@ -88,8 +92,8 @@ impl Trainee {
         self.gradient.clear();
         self.online.backward(&mut self.tape, &mut self.gradient);
         let pace =
-            Pace { rate: learning.fading(progress) * learning.critic_rate, following: learning.log_target_rate, ridge: 0.0 };
-        self.optimizer.step(&mut self.online, &mut self.slow, &[&self.gradient], pace, learning);
+            Pace { rate: fading(progress) * RATE, following: learning.log_target_rate, ridge: 0.0, decay: learning.log_decay };
+        self.optimizer.step(&mut self.online, &mut self.slow, &[&self.gradient], pace);
     }
 }
 

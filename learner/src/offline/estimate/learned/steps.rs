@@ -13,6 +13,9 @@ use fitgrad_common::random::{Random, choose};
 use fitgrad_common::spaces::{Actions, VectorSpaces};
 use fitgrad_numerics::vector::mean_and_deviation;
 
+/// A critic sees a real component of an action times this, which gives it about the size of a scaled observation.
+const ACTION_GAIN: f32 = 1.5;
+
 /// A choice's options are all taken at their probabilities if at most this many have any.
 const MOST_LISTED: usize = 6;
 /// Otherwise the policy stands for this many draws.
@@ -75,7 +78,7 @@ impl<'a> Steps<'a> {
         weights: &[f64],
         continues: &[bool],
     ) -> Self {
-        let (logged, objective, learning) = (episodes.vector(), problem.objective, &problem.settings.learning);
+        let (logged, objective) = (episodes.vector(), problem.objective);
         let (mut folds, mut starts, mut times) = ([Vec::new(), Vec::new()], Vec::new(), Vec::new());
         for (episode, span) in spans(&episodes.lengths).enumerate() {
             let end = objective.horizon.map_or(usize::MAX, |horizon| horizon as usize);
@@ -104,9 +107,9 @@ impl<'a> Steps<'a> {
             Dial { low, high, mean: mean as f32, scale: if deviation > 0.0 { deviation.recip() as f32 } else { 1.0 } }
         };
         Self {
-            scaling: Moments::of(spaces.axes.len(), &logged.observations).scaling(&spaces.axes, learning.least_deviation),
+            scaling: Moments::of(spaces.axes.len(), &logged.observations).scaling(&spaces.axes),
             dials: ranges.enumerate().map(dial).collect(),
-            action_gain: learning.action_gain as f32,
+            action_gain: ACTION_GAIN,
             state_inputs: spaces.inputs() + usize::from(objective.horizon.is_some()),
             episodes: episodes.lengths.len(),
             spaces,

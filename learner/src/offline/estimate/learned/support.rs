@@ -11,8 +11,8 @@ use fitgrad_common::random::{Random, normal};
 use fitgrad_common::spaces::Actions;
 use fitgrad_numerics::layers::{Mlp, Tape};
 
-/// The gaps between the highest logged scores that give the usual one.
-const GAPS: usize = 8;
+/// The usual gap between the highest logged scores is the larger mean over this many. A few can all be narrow by chance.
+const GAPS: [usize; 2] = [8, 32];
 
 pub(super) struct Support {
     /// Its output is about log(π/μ).
@@ -69,9 +69,13 @@ impl Support {
             let beyond = |edge: f64| {
                 chosen.iter().filter(|[score, _]| f64::from(*score) > edge).map(|[_, weight]| f64::from(*weight)).sum::<f64>()
             };
-            let (top, gaps) = (logged.first().copied().unwrap_or(f64::NEG_INFINITY), GAPS.min(logged.len().saturating_sub(1)));
-            let usual = if gaps > 0 { (beyond(logged[gaps]) - beyond(top)) / gaps as f64 } else { 0.0 };
-            if beyond(top) > learning.support_gap * usual.max(1.0) { top } else { top.max(learning.support_ratio.ln()) }
+            let top = logged.first().copied().unwrap_or(f64::NEG_INFINITY);
+            let mean_gap = |gaps: usize| match gaps.min(logged.len().saturating_sub(1)) {
+                0 => 0.0,
+                gaps => (beyond(logged[gaps]) - beyond(top)) / gaps as f64,
+            };
+            let usual = GAPS.map(mean_gap).into_iter().fold(1.0, f64::max);
+            if beyond(top) > learning.support_gap * usual { top } else { top.max(learning.support_ratio.ln()) }
         };
         Self { edges: logged.into_iter().zip(chosen).map(edge).collect(), layers }
     }

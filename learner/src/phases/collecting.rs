@@ -1,0 +1,117 @@
+//! Which episodes a network's learner wants next, and with which policies.
+
+use super::estimator::AnyEstimator;
+use super::schedule::{Phase, TRIAL_SHARE};
+use super::{NetworkLearner, for_actors};
+use crate::dual::needs::{allows_lag, follows_own_episodes, least_episodes};
+use crate::policy::narrowing;
+use crate::problem::{Estimator, Problem};
+use crate::progress::{Clock, Request};
+use crate::replay::numbered::{tabulate, vectorise};
+use crate::stream::{Behaviours, Cohort, Exploration, Role, hold_of_turn};
+use fitgrad_common::episodes::Episodes;
+use fitgrad_common::policy::{Network, Policy};
+use fitgrad_common::spaces::Spaces;
+use std::borrow::Cow;
+use std::sync::Arc;
+
+/// The steps between two updates: a share of the steps so far, within two limits.
+struct Spacing {
+    share: f64,
+    least: f64,
+    most: f64,
+}
+
+const FITTED: Spacing = Spacing { share: 0.025, least: 250.0, most: 1000.0 };
+const VARIATIONAL: Spacing = Spacing { share: 0.04, least: 400.0, most: 40_000.0 };
+const VARIANCE_REDUCED: Spacing = Spacing { share: 0.01, ..VARIATIONAL };
+/// The last share of a budget holds several trials of an on-policy estimator.
+const ON_POLICY_TRIAL: Spacing = Spacing { share: TRIAL_SHARE / 8.0, ..VARIATIONAL };
+
+impl Spacing {
+    fn after(&self, clock: Clock) -> u64 {
+        (self.share * clock.steps as f64).clamp(self.least, self.most) as u64
+    }
+}
+
+impl NetworkLearner {
+    /// Which of the episodes that are no trials explore.
+    fn exploration(&self, problem: &Problem, clock: Clock) -> Exploration {
+        match self.phase(problem, clock) {
+            _ if problem.settings.estimator != Estimator::Fitted || self.schedule.cloned.is_some() => Exploration::None,
+            Phase::WarmUp | Phase::Train if !follows_own_episodes(&problem.goal) => Exploration::All,
+            Phase::WarmUp => Exploration::Half,
+            _ => Exploration::None,
+        }
+    }
+
+    /// The role and the network of the next round.
+    fn round_behaviour(&self, problem: &Problem, clock: Clock) -> (Role, &Network) {
+        match &self.schedule.trial {
+            Some(trial) => (Role::Trial, trial),
+            None if self.has_judged() && self.exploration(problem, clock).includes(clock.updates) => {
+                (Role::Exploring, &self.policy)
+            }
+            None => (Role::Training, &self.policy),
+        }
+    }
+
+    /// The next round of whole episodes. Its size and its cut also serve a window of the stream.
+    pub(crate) fn request(&self, problem: &Problem, clock: Clock) -> Request {
+        let (role, network) = self.round_behaviour(problem, clock);
+        let (phase, least) = (self.phase(problem, clock), least_episodes(&problem.goal));
+        let (steps, episodes) = match &self.estimator {
+            _ if phase == Phase::Narrow => (narrowing::TRIAL_STEPS, 1),
+            AnyEstimator::Fitted(_) => (FITTED.after(clock), least),
+            AnyEstimator::OnPolicy(_) if role == Role::Trial => (ON_POLICY_TRIAL.after(clock), 2 * least),
+            AnyEstimator::OnPolicy(_) if problem.settings.estimator == Estimator::Variational => {
+                (VARIATIONAL.after(clock), 2 * least)
+            }
+            AnyEstimator::OnPolicy(estimator) => {
+                let size = estimator.recursion.relative_size(problem);
+                (size * VARIANCE_REDUCED.after(clock), 4 * size * least)
+            }
+        };
+        Request {
+            policy: for_actors(problem, network),
+            steps,
+            episodes: match phase {
+                Phase::Calibrate => 2,
+                Phase::Select => 1,
+                _ => episodes,
+            },
+            reserve: if matches!(phase, Phase::WarmUp | Phase::Train) { self.schedule.trial_share(problem) } else { 0.0 },
+            cut: self.dual.cut(problem, self.schedule.longest),
+            hold: if role == Role::Exploring { hold_of_turn(clock.updates, problem.settings.learning.longest_hold) } else { 1 },
+        }
+    }
+
+    /// The `episodes` of the round that was requested at `clock`, as vectors.
+    pub(crate) fn cohort<'a>(&self, problem: &Problem, clock: Clock, episodes: &'a Episodes, cut: u32) -> Cohort<'a> {
+        let (role, network) = self.round_behaviour(problem, clock);
+        let episodes = match &problem.spec.spaces {
+            Spaces::Table(table) => Cow::Owned(vectorise(episodes, &tabulate(network, table))),
+            Spaces::Vector(_) => Cow::Borrowed(episodes),
+        };
+        Cohort { role, policy: (role != Role::Exploring).then(|| Policy::Network(network.clone()).into()), cut, episodes }
+    }
+
+    /// The policies for a window of the stream that begins at `clock`, unless the learner needs a round then.
+    pub(crate) fn behaviours(&self, problem: &Problem, clock: Clock) -> Option<Behaviours> {
+        let (AnyEstimator::Fitted(agent), Spaces::Vector(_)) = (&self.estimator, &problem.spec.spaces) else { return None };
+        let (phase, learning, cloned) = (self.phase(problem, clock), &problem.settings.learning, self.schedule.cloned.as_ref());
+        let is_trying_clone = cloned.is_some() && clock.updates < 2 * learning.clone_trials;
+        if !matches!(phase, Phase::WarmUp | Phase::Train) || !allows_lag(problem) || is_trying_clone {
+            return None;
+        }
+        let shared = |network: Network| Arc::new(Policy::Network(network));
+        let written = || self.dual.as_written(&self.selection, problem, cloned, agent.averaged(&self.policy));
+        Some(Behaviours {
+            newest: shared(self.policy.clone()),
+            trial: (self.schedule.trained_at > 0 && phase == Phase::Train).then(|| shared(written())),
+            clone: self.leading_clone(problem).cloned().map(shared),
+            exploration: self.exploration(problem, clock),
+            longest_hold: learning.longest_hold,
+        })
+    }
+}
