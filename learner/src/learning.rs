@@ -35,11 +35,11 @@ settings! {
     critic_rate: f64 = 0.002, 0 to 1, Fitted;
     /// The policy's learning rate.
     policy_rate: f64 = 0.0015, 0 to 1, Fitted;
-    /// The critics' weight decay, as in AdamW. With n steps in the replay it is multiplied by min(1, 15,000 / n). Networks that read images get at least 0.3.
-    weight_decay: f64 = 1, 0 to 10, Fitted;
+    /// The critics' weight decay, as in AdamW. Networks that read images get at least 0.3.
+    weight_decay: f64 = 0, 0 to 10, Fitted;
     /// The share of the way that each target critic moves to its critic after a minibatch.
     target_rate: f64 = 0.1, 1e-6 to 1, Fitted;
-    /// For an action with real components, the weight of the lowest critic in a target. The rest goes to the mean of the critics.
+    /// For an action with real components, the weight of the lowest critic. The rest goes to their mean. It is 1 once an episode has terminated.
     pessimism: f64 = 0.4, 0 to 1, Fitted;
     /// The greatest share of the policy's minibatch that is drawn by the occupancy weights ω.
     occupancy_share: f64 = 0.5, 0 to 1, Any;

@@ -182,9 +182,12 @@ fn coverage_and_imitation_work_on_vectors() {
 #[test]
 fn a_limit_on_vectors_is_kept_by_a_policy_that_has_learned() {
     let scratch = Scratch::new();
-    scratch.run("train --env CartPole-v1 --limit reward=50 --steps 60000 --out run");
-    let worth = at(&scratch.run("evaluate --env CartPole-v1 --policy run --episodes 2000"), "/utility/estimate");
-    assert!((25.0..=50.0).contains(&worth), "{worth}, where acting at random gives 19.5");
+    let worths = [0, 1, 2].map(|seed| {
+        scratch.run(&format!("train --env CartPole-v1 --limit reward=50 --steps 60000 --seed {seed} --out run{seed}"));
+        at(&scratch.run(&format!("evaluate --env CartPole-v1 --policy run{seed} --episodes 2000")), "/utility/estimate")
+    });
+    assert!(worths.iter().all(|worth| *worth <= 50.0), "{worths:?}");
+    assert!(worths.iter().sum::<f64>() / 3.0 >= 25.0, "{worths:?}, where acting at random gives 19.5");
 }
 
 /// The value of u = ks + σε where s' = 0.8s + 0.5u + 0.3ε', the reward is -s² - u²/2, s₀ is standard normal and γ = 0.8.

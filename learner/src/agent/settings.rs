@@ -23,8 +23,6 @@ const SOLVE_STEPS: usize = 2048;
 const ERROR_DRAWS: usize = 2;
 /// The critic's minibatches for each step of the policy.
 const POLICY_DELAY: u64 = 2;
-/// Beyond this many steps in the replay, the critics' weight decay falls as one over their number, as the weight of a prior does.
-const DECAY_STEPS: f64 = 15_000.0;
 /// The entropy that a run aims for at first: that of an action with one real component, and the share for a choice.
 const FIRST_ENTROPY: EntropyTarget = EntropyTarget { per_component: 0.5, share: 0.7 };
 /// The most minibatches in one update, as after a log or a lost critic.
@@ -78,7 +76,6 @@ impl<'a> Settings<'a> {
         let critic_lead = (work.critic_share * minibatches as f64) as u64;
         let steps = (minibatches - critic_lead).div_ceil(policy_delay);
         let image_decay = if policy.images.is_empty() { 0.0 } else { IMAGE_DECAY };
-        let decay = learning.weight_decay * (DECAY_STEPS / replay.step_count() as f64).min(1.0);
         let entropy = entropy_target(learning, policy, progress, needs);
         // The temperature of a policy that is held near an anchor is no price of entropy.
         let is_soft = needs.is_stationary && anchor.is_none() && steps > 0;
@@ -92,12 +89,12 @@ impl<'a> Settings<'a> {
                 rate: fading * learning.critic_rate,
                 // An anchor reads the same features, so they must stay as they are.
                 image_rate: anchor.is_none().then_some(fading * IMAGE_RATE),
-                decay: decay.max(image_decay),
+                decay: learning.weight_decay.max(image_decay),
                 // The penalty is on the sum over the replay, of which a minibatch is a share.
                 ridge: ridge.unwrap_or(0.0) * batch as f64 / replay.step_count() as f64,
                 target_rate: learning.target_rate,
                 // A choice is among options that have all been tried, so there is no error for it to climb.
-                pessimism: if policy.deviation_count() > 0 { learning.pessimism } else { 0.0 },
+                pessimism: (policy.deviation_count() > 0).then_some(if anchor.is_some() { 1.0 } else { learning.pessimism }),
                 effect_steps: solve_steps / 2,
                 soft: is_soft.then_some(entropy),
                 has_moving_reward: !needs.is_stationary,

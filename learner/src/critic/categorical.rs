@@ -72,6 +72,9 @@ pub(super) struct Categorical {
     /// The atoms of this update, and the return that a place of 1 stands for.
     #[serde(skip)]
     atoms: Option<(Atoms, f64)>,
+    /// The weight of the lowest member in this update: see [`member_weight`].
+    #[serde(skip)]
+    pub pessimism: f32,
     #[serde(skip)]
     shards: Vec<Shard>,
 }
@@ -131,6 +134,7 @@ impl Categorical {
             tilts: Tilts::new(tilted, atom_count),
             image_features,
             atoms: None,
+            pessimism: 0.0,
             shards: Vec::new(),
         })
     }
@@ -164,8 +168,8 @@ impl Categorical {
         self.members.iter().map(|member| &member.online)
     }
 
-    /// The running averages of the members. They give the targets, and the policy follows them too, since they have less of
-    /// the noise of single steps, which can exceed all that an action changes.
+    /// The running averages of the members. They give the targets. A lone choice follows them too, since they have less of the
+    /// noise of single steps, which can exceed all that an option changes.
     fn targets(&self) -> impl ExactSizeIterator<Item = &Mlp> {
         self.members.iter().map(|member| &member.target)
     }
@@ -272,7 +276,7 @@ impl Categorical {
                         let index = row * self.heads + head;
                         for (member, tape) in workspace.tapes.iter().enumerate() {
                             let means = workspace.means.iter().map(|own| own[index]);
-                            let weight = probability * member_weight(means, member, settings.pessimism as f32);
+                            let weight = probability * member_weight(means, member, self.pessimism);
                             simd::add_scaled(&mut mixture, weight, &tape.outputs()[index * count..][..count]);
                         }
                     }
@@ -331,21 +335,23 @@ impl Categorical {
         if self.tilts.options > 0 {
             return self.tilted_values(pairs, workspace, values);
         }
-        self.predict(self.targets(), pairs, workspace);
-        let Workspace { tapes, means, features } = workspace;
         if self.heads > 1 {
+            self.predict(self.targets(), pairs, workspace);
             let indices = (0..pairs.rows).flat_map(|row| row * self.heads + 1..(row + 1) * self.heads);
-            return values.extend(indices.map(|index| value(means, index)));
+            return values.extend(indices.map(|index| value(&workspace.means, index)));
         }
+        self.predict(self.online(), pairs, workspace);
+        let Workspace { tapes, means, features } = workspace;
         values.resize(pairs.actions.len(), 0.0);
-        let (places, weight) = (self.atoms().0.places(), (self.members.len() as f32).recip());
-        for (member, (network, tape)) in self.targets().zip(tapes).enumerate() {
+        let places = self.atoms().0.places();
+        for (member, (network, tape)) in self.online().zip(tapes).enumerate() {
             let (probabilities, derivatives) = tape.outputs_and_derivatives();
             simd::vectorised(
                 #[inline(always)]
                 || {
                     let rows = derivatives.chunks_exact_mut(places.len()).zip(probabilities.chunks_exact(places.len()));
                     for (row, (derivatives, probabilities)) in rows.enumerate() {
+                        let weight = member_weight(means.iter().map(|own| own[row]), member, self.pessimism);
                         write_mean_derivatives(probabilities, places, means[member][row], weight, derivatives);
                     }
                 },
@@ -353,7 +359,7 @@ impl Categorical {
             self.encoder.add_action_derivatives(pairs, features, network.input_derivatives(tape), values);
         }
         self.counterfactuals.write(pairs, values, |changed| {
-            self.predict(self.targets(), changed, workspace);
+            self.predict(self.online(), changed, workspace);
             (0..changed.rows).map(|row| value(&workspace.means, row)).collect()
         });
     }

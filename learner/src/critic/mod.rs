@@ -54,7 +54,8 @@ pub(crate) struct Settings {
     /// The weight of an L2 penalty on the weights of fixed features, in one minibatch.
     pub ridge: f64,
     pub target_rate: f64,
-    pub pessimism: f64,
+    /// The weight of the lowest member while no episode has terminated. With none, the members are always averaged.
+    pub pessimism: Option<f64>,
     /// The entropy that the policy is held at, if targets are to pay for entropy above it.
     pub soft: Option<EntropyTarget>,
     /// The steps from which it learns what actions do to the next state.
@@ -116,6 +117,8 @@ impl Critic {
             Values::Table(table) => table.fit(problem, data, &policy.network, self.support.unit()),
             Values::Categorical(critic) => {
                 critic.place_atoms(&self.support);
+                // An action that is overrated may end its episode. Where none can, trying it is cheap, and is how rewards are found.
+                critic.pessimism = settings.pessimism.map_or(0.0, |share| if self.support.has_ends { 1.0 } else { share as f32 });
                 critic.learn_effects(data, policy, settings.effect_steps, random);
             }
         }

@@ -28,6 +28,8 @@ pub(super) struct Support {
     ordinary: f64,
     /// The number of the first episode that has not been looked at.
     seen: u64,
+    /// Whether any of those has terminated, other than at a horizon.
+    pub has_ends: bool,
 }
 
 impl Support {
@@ -59,6 +61,7 @@ impl Support {
         let weight = data.objective.total().max(rewards.len() as f64);
         let own_mean = mean_reward + rewards.iter().map(|reward| reward - mean_reward).sum::<f64>() / weight;
         let has_ended = data.ends_after(episode, rewards.len());
+        self.has_ends |= has_ended && data.objective.horizon.is_none_or(|horizon| rewards.len() < horizon as usize);
         let mut following = if has_ended { 0.0 } else { own_mean * (1.0 + data.objective.after(rewards.len())) };
         for reward in rewards.iter().rev() {
             following = reward + data.objective.discount * following;
@@ -97,7 +100,7 @@ mod tests {
 
     /// The returns at the ends of 32 atoms, the spacing at zero, and the widest spacing.
     fn layout(low: f64, high: f64, ordinary: f64) -> [f64; 4] {
-        let support = Support { low, high, ordinary, seen: 0 };
+        let support = Support { low, high, ordinary, ..Support::default() };
         let returns: Vec<f64> = support.places(32).iter().map(|&place| f64::from(place) * support.unit()).collect();
         let at_zero = returns.windows(2).find(|pair| pair[1] > 0.0).map(|pair| pair[1] - pair[0]).unwrap();
         [returns[0], returns[31], at_zero, returns.windows(2).map(|pair| pair[1] - pair[0]).fold(0.0, f64::max)]
