@@ -1,7 +1,7 @@
 //! Which episodes a network's learner wants next, and with which policies.
 
 use super::estimator::AnyEstimator;
-use super::schedule::{Phase, TRIAL_SHARE};
+use super::schedule::{Phase, TRIAL_SHARE, progress};
 use super::{NetworkLearner, for_actors};
 use crate::dual::needs::{allows_lag, follows_own_episodes, least_episodes};
 use crate::policy::narrowing;
@@ -32,6 +32,12 @@ impl Spacing {
     fn after(&self, clock: Clock) -> u64 {
         (self.share * clock.steps as f64).clamp(self.least, self.most) as u64
     }
+}
+
+/// The most steps for which noise is held now. It fades to 1, so that late steps are like those of the policy that is written.
+fn longest_hold(problem: &Problem, clock: Clock) -> u32 {
+    let left = 1.0 - progress(problem, clock);
+    f64::from(problem.settings.learning.longest_hold).powf(left * left).round() as u32
 }
 
 impl NetworkLearner {
@@ -82,7 +88,7 @@ impl NetworkLearner {
             },
             reserve: if matches!(phase, Phase::WarmUp | Phase::Train) { self.schedule.trial_share(problem) } else { 0.0 },
             cut: self.dual.cut(problem, self.schedule.longest),
-            hold: if role == Role::Exploring { hold_of_turn(clock.updates, problem.settings.learning.longest_hold) } else { 1 },
+            hold: if role == Role::Exploring { hold_of_turn(clock.updates, longest_hold(problem, clock)) } else { 1 },
         }
     }
 
@@ -111,7 +117,7 @@ impl NetworkLearner {
             trial: (self.schedule.trained_at > 0 && phase == Phase::Train).then(|| shared(written())),
             clone: self.leading_clone(problem).cloned().map(shared),
             exploration: self.exploration(problem, clock),
-            longest_hold: learning.longest_hold,
+            longest_hold: longest_hold(problem, clock),
         })
     }
 }
