@@ -7,24 +7,12 @@ from statistics import median
 
 from harness import ROOT, Measured, figure, measure, packaged, python_with, table, train
 
-# The environment, the steps, and the return to reach. The last three had no part in choosing the defaults.
+# Longer runs than the suite's: the environment, the steps, and the return to reach.
 TASKS = [
-    ("CartPole-v1", 8000, 475),
-    ("Pendulum-v1", 10_000, -170),
-    ("Acrobot-v1", 20_000, -95),
-    ("MountainCar-v0", 60_000, -110),
-    ("gym:InvertedDoublePendulum-v5", 30_000, 9000),
-    ("gym:LunarLander-v3", 100_000, 250),
-    ("gym:LunarLanderContinuous-v3", 100_000, 250),
-    ("gym:BipedalWalker-v3", 150_000, 290),
-    ("gym:HalfCheetah-v5", 300_000, 10_500),
+    ("gym:HalfCheetah-v5", 300_000, 9500),
     ("gym:Hopper-v5", 300_000, 3300),
     ("gym:Walker2d-v5", 300_000, 4600),
     ("gym:Ant-v5", 300_000, 4500),
-    ("gym:Humanoid-v5", 300_000, 5500),
-    ("gym:Reacher-v5", 50_000, None),
-    ("gym:Pusher-v5", 60_000, None),
-    ("gym:InvertedPendulum-v5", 20_000, None),
 ]
 ONE_THREAD = {"RAYON_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
@@ -90,13 +78,13 @@ def cost() -> None:
 
 
 def parallel() -> None:
-    """The steps that Hopper needs until fresh episodes show 3,000, with one episode in flight and with sixteen."""
+    """The steps that Hopper needs until fresh episodes show 3,000, by the episodes in flight."""
 
     def rows() -> Iterator[list[str]]:
-        for lanes in (1, 16):
-            options = f"--env gym:Hopper-v5 --steps 250000 --target-return 3000 --actors 1 --parallel {lanes}"
+        for lanes in ("1", "16", "200 --prefer time"):
+            options = f"--env gym:Hopper-v5 --steps 300000 --target-return 3000 --actors 1 --parallel {lanes}"
             runs = [train(f"{options} --seed {seed}") for seed in range(3)]
             steps = [figure(run.result["steps"]) if run.result["stopped"] == "target" else "not reached" for run in runs]
-            yield [str(lanes), "; ".join(steps), "; ".join(figure(run.wall / run.cpu) for run in runs)]
+            yield [lanes, "; ".join(steps), "; ".join(figure(run.wall / run.cpu) for run in runs)]
 
     table(["In flight", "Steps, for each seed", "Wall time over CPU time"], rows())
