@@ -48,7 +48,7 @@ settings! {
     component_entropy: f64 = -1, -10 to 10, Fitted;
     /// The entropy that it aims for at the end, for each choice, as a share of a uniform choice's.
     entropy_share: f64 = 0.1, 0 to 1, Fitted;
-    /// The most steps for which an exploring episode keeps the noise behind its actions. It fades through the run to 1, at which every step draws afresh.
+    /// The most steps for which an exploring episode keeps the noise behind its actions. At 1, every step draws afresh.
     longest_hold: u32 = 64, 1 to 1e6, Fitted;
     /// For a cumulative reward, the written policy has its deviations divided, and its logits multiplied, by this.
     sharpness: f64 = 8, 1 to 1e6, Any;

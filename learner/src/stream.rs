@@ -35,18 +35,26 @@ pub(crate) fn is_clone_turn(number: u64) -> bool {
     number % (2 * TRIAL_PERIOD) == 1
 }
 
-/// The longest hold of the noise in the exploring turn or round with this `number`.
-///
-/// These are spread evenly in their logarithm from 1 to `longest`, as Ape-X spreads ε over its actors (Horgan and others, 2018).
-pub(crate) fn hold_of_turn(number: u64, longest: u32) -> u32 {
-    let share = (number as f64 * std::f64::consts::GOLDEN_RATIO).fract();
-    f64::from(longest).powf(share).round() as u32
+/// How exploring episodes hold the noise behind their actions.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Holds {
+    /// The most steps of a hold.
+    pub longest: u32,
+    /// The share of the turns that have any.
+    pub share: f64,
+}
+
+impl Holds {
+    /// The most steps of a hold in the turn or the round with this `number`.
+    pub(crate) fn of_turn(self, number: u64) -> u32 {
+        if (number as f64 * std::f64::consts::GOLDEN_RATIO).fract() < self.share { self.longest } else { 1 }
+    }
 }
 
 /// What some episodes are for.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Role {
-    /// They hold their noise for several steps and follow the newest policy, so they are no policy's own.
+    /// They may hold their noise for several steps, and they follow the newest policy, so they are no policy's own.
     Exploring,
     /// They are of the policy that is being trained, as it was when they began.
     Training,
@@ -77,7 +85,8 @@ pub(crate) struct Behaviours {
     /// A clone of demonstrations to try again.
     pub clone: Option<Arc<Policy>>,
     pub exploration: Exploration,
-    pub longest_hold: u32,
+    #[serde(default)]
+    pub holds: Holds,
 }
 
 /// What the lanes are to do in one window.
@@ -156,7 +165,7 @@ impl Delivery {
 impl Cursor {
     /// Its turn, which begins under `plan` if it has not begun.
     fn turn(&mut self, plan: &Plan) -> &Turn {
-        let Behaviours { newest, trial, clone, exploration, longest_hold } = &plan.behaviours;
+        let Behaviours { newest, trial, clone, exploration, holds } = &plan.behaviours;
         self.turn.get_or_insert_with(|| {
             let (role, policy) = match (trial, clone) {
                 (_, Some(clone)) if is_clone_turn(self.number) => (Role::Trial, Some(clone)),
@@ -164,8 +173,7 @@ impl Cursor {
                 _ if !is_trial_turn(self.number) && exploration.includes(self.number) => (Role::Exploring, None),
                 _ => (Role::Training, Some(newest)),
             };
-            let (hold, share) =
-                if role == Role::Exploring { (hold_of_turn(self.number, *longest_hold), self.cut_share) } else { (1, 1.0) };
+            let (hold, share) = if role == Role::Exploring { (holds.of_turn(self.number), self.cut_share) } else { (1, 1.0) };
             let cut = (share * f64::from(plan.cut)).ceil() as u32;
             Turn {
                 role,

@@ -1,14 +1,14 @@
 //! Which episodes a network's learner wants next, and with which policies.
 
 use super::estimator::AnyEstimator;
-use super::schedule::{Phase, TRIAL_SHARE, progress};
+use super::schedule::{Phase, TRIAL_SHARE};
 use super::{NetworkLearner, for_actors};
 use crate::dual::needs::{allows_lag, follows_own_episodes, least_episodes};
 use crate::policy::narrowing;
 use crate::problem::{Estimator, Problem};
 use crate::progress::{Clock, Request};
 use crate::replay::numbered::{tabulate, vectorise};
-use crate::stream::{Behaviours, Cohort, Exploration, Role, hold_of_turn};
+use crate::stream::{Behaviours, Cohort, Exploration, Holds, Role};
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::{Network, Policy};
 use fitgrad_common::spaces::Spaces;
@@ -34,12 +34,6 @@ impl Spacing {
     }
 }
 
-/// The most steps for which noise is held now. It fades to 1, so that late steps are like those of the policy that is written.
-fn longest_hold(problem: &Problem, clock: Clock) -> u32 {
-    let left = 1.0 - progress(problem, clock);
-    f64::from(problem.settings.learning.longest_hold).powf(left * left).round() as u32
-}
-
 impl NetworkLearner {
     /// Which of the episodes that are no trials explore.
     fn exploration(&self, problem: &Problem, clock: Clock) -> Exploration {
@@ -49,6 +43,11 @@ impl NetworkLearner {
             Phase::WarmUp => Exploration::Half,
             _ => Exploration::None,
         }
+    }
+
+    /// Held noise finds rewards that are far away, and spoils fine control. So it is used as often as episodes miss the reward.
+    fn holds(&self, problem: &Problem) -> Holds {
+        Holds { longest: problem.settings.learning.longest_hold, share: self.schedule.ties.share }
     }
 
     /// The role and the network of the next round.
@@ -88,7 +87,7 @@ impl NetworkLearner {
             },
             reserve: if matches!(phase, Phase::WarmUp | Phase::Train) { self.schedule.trial_share(problem) } else { 0.0 },
             cut: self.dual.cut(problem, self.schedule.longest),
-            hold: if role == Role::Exploring { hold_of_turn(clock.updates, longest_hold(problem, clock)) } else { 1 },
+            hold: if role == Role::Exploring { self.holds(problem).of_turn(clock.updates) } else { 1 },
         }
     }
 
@@ -117,7 +116,7 @@ impl NetworkLearner {
             trial: (self.schedule.trained_at > 0 && phase == Phase::Train).then(|| shared(written())),
             clone: self.leading_clone(problem).cloned().map(shared),
             exploration: self.exploration(problem, clock),
-            longest_hold: longest_hold(problem, clock),
+            holds: self.holds(problem),
         })
     }
 }

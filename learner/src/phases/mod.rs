@@ -7,6 +7,7 @@ pub(crate) mod outcomes;
 mod record;
 pub(crate) mod schedule;
 pub(crate) mod selection;
+mod ties;
 mod trials;
 
 use crate::assessment::margin::Test;
@@ -156,6 +157,7 @@ impl NetworkLearner {
 
         for cohort in &harvest.cohorts {
             self.watch_lengths(problem, &cohort.episodes);
+            self.schedule.ties.observe(&cohort.episodes);
             if let Some(Policy::Network(policy)) = cohort.policy.as_deref() {
                 self.judge(problem, clock, test, policy, cohort.role == Role::Trial, &cohort.episodes);
             }

@@ -1,6 +1,7 @@
 //! The phases of a run, and how its budget is shared among them.
 
 use super::deadline::Deadline;
+use super::ties::Ties;
 use crate::policy::demonstrated::Cloned;
 use crate::policy::narrowing::Narrowing;
 use crate::problem::Problem;
@@ -59,6 +60,8 @@ pub(crate) struct Schedule {
     pub narrowing: Option<Narrowing>,
     #[serde(default)]
     pub deadline: Deadline,
+    #[serde(default)]
+    pub ties: Ties,
     /// The clone that imitation started from.
     #[serde(default)]
     pub cloned: Option<Cloned>,
