@@ -6,18 +6,13 @@ use serde::{Deserialize, Serialize};
 /// The share is a running mean over about this many episodes.
 const MEMORY: f64 = 10.0;
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Ties {
-    /// The least return so far.
+    /// The least return so far, and the episodes after the first.
     worst: Option<f64>,
-    /// The share of recent episodes that had it again.
+    count: f64,
+    /// The share of recent episodes that had that return again.
     pub share: f64,
-}
-
-impl Default for Ties {
-    fn default() -> Self {
-        Self { worst: None, share: 1.0 }
-    }
 }
 
 impl Ties {
@@ -28,9 +23,12 @@ impl Ties {
     }
 
     fn add(&mut self, total: f64) {
-        let worst = self.worst.unwrap_or(total);
-        self.share += (f64::from(total == worst) - self.share) / MEMORY;
-        self.worst = Some(worst.min(total));
+        let worst = self.worst;
+        self.worst = Some(worst.map_or(total, |worst| worst.min(total)));
+        if worst.is_some() {
+            self.count += 1.0;
+            self.share += (f64::from(worst == Some(total)) - self.share) / self.count.min(MEMORY);
+        }
     }
 }
 
