@@ -237,6 +237,6 @@ fn a_vector_log_is_improved_on_and_evaluated() {
     let linear = scratch.run("estimate --data later.parquet --policy run --discount 0.9 --features raw");
     assert!((7.0..=10.0).contains(&at(&linear, "/utility/estimate")), "{}", linear["utility"]);
     let found = scratch.run("estimate --data later.parquet --policy run --discount 0.9");
-    assert!((9.0..=10.0).contains(&at(&found, "/utility/estimate")), "{}", found["utility"]);
+    assert!((9.0..=1.0 / (1.0 - 0.9)).contains(&at(&found, "/utility/estimate")), "{}", found["utility"]);
     assert!(all(&found, "/gradient/std_error").iter().filter(|error| **error > 0.0).count() > 4000);
 }

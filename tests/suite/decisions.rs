@@ -100,7 +100,7 @@ fn exact(gain: f64, deviation: f64) -> f64 {
 
 fn regulator(seed: u64) -> (Problem, Episodes) {
     let (mut random, mut steps, mut observations) = (stream(seed, Purpose::Episode, 0), VectorSteps::default(), Vec::new());
-    for _ in 0..300 {
+    for _ in 0..600 {
         let mut x = normal(&mut random);
         for _ in 0..12 {
             let u = -0.2 * x + normal(&mut random);
@@ -121,7 +121,7 @@ fn regulator(seed: u64) -> (Problem, Episodes) {
     let goal = Goal::of(Linear { place: cells.layout.signal(0), weight: 1.0 });
     (
         Problem { spec, objective, cells, goal, settings: Settings::default() },
-        Episodes { lengths: vec![12; 300], steps: Steps::Vector(steps) },
+        Episodes { lengths: vec![12; 600], steps: Steps::Vector(steps) },
     )
 }
 

@@ -25,6 +25,8 @@ const ERROR_DRAWS: usize = 2;
 const POLICY_DELAY: u64 = 2;
 /// The entropy that a run aims for at first: that of an action with one real component, and the share for a choice.
 const FIRST_ENTROPY: EntropyTarget = EntropyTarget { per_component: 0.5, share: 0.7 };
+/// The share for a choice while every episode misses the reward.
+const BLIND_SHARE: f64 = 0.99;
 /// The most minibatches in one update, as after a log or a lost critic.
 const MOST_MINIBATCHES: u64 = 10_000;
 /// `--prefer time` divides the minibatches for each step by this.
@@ -126,7 +128,9 @@ fn entropy_target(learning: &Learning, policy: &Network, progress: f64, needs: N
     // At first, the noise of a whole action has the same size however many components it has.
     let first = EntropyTarget { per_component: FIRST_ENTROPY.per_component - 0.5 * components.ln(), ..FIRST_ENTROPY };
     let last = EntropyTarget { per_component: learning.component_entropy, share: learning.entropy_share };
-    last.at_least(needs.least_entropy.unwrap_or(first.towards(last, progress)))
+    // While nearly all episodes miss the reward, a choice could prefer an option only for the critics' noise.
+    let blind = EntropyTarget { share: BLIND_SHARE * needs.missing.powi(4), ..last };
+    last.at_least(needs.least_entropy.unwrap_or(first.towards(last, progress).at_least(blind)))
 }
 
 /// `replay` under `shadow_reward`, for a critic with this `horizon`.

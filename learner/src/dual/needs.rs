@@ -23,6 +23,8 @@ pub(crate) struct Needs<'a> {
     pub is_quick: bool,
     /// The entropy that the policy must keep throughout, if the shadow reward moves.
     pub least_entropy: Option<EntropyTarget>,
+    /// The share of recent episodes that have missed the reward.
+    pub missing: f64,
     /// Demonstrations, and the size of the pull towards their actions as a share of the size of the policy's own gradient.
     pub demonstrations: Option<(&'a Replay, f64)>,
 }
@@ -33,7 +35,7 @@ impl Needs<'_> {
         let is_quick = is_mixed(goal, policy);
         let share = if is_quick { learning.kink_entropy_share } else { MOVING_ENTROPY.share };
         let least_entropy = (!goal.is_cumulative()).then_some(EntropyTarget { share, ..MOVING_ENTROPY });
-        Self { is_stationary: goal.is_cumulative(), is_quick, least_entropy, demonstrations: None }
+        Self { is_stationary: goal.is_cumulative(), is_quick, least_entropy, missing: 0.0, demonstrations: None }
     }
 }
 

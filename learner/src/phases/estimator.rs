@@ -87,6 +87,7 @@ impl NetworkLearner {
         let AnyEstimator::Fitted(agent) = &mut self.estimator else { return };
         let steps = if agent.is_new() { replay.step_count() } else { clock.steps - self.schedule.trained_at };
         let progress = progress(problem, clock);
+        let missing = self.schedule.ties.share;
         let work = Work {
             minibatches: minibatches_earned(problem, &self.policy, steps, clock.steps + self.schedule.logged_steps),
             critic_share: match self.schedule.is_warming_up(problem, clock) {
@@ -96,7 +97,7 @@ impl NetworkLearner {
                 false => 0.0,
             },
             progress,
-            needs: self.dual.needs(problem, &self.policy, self.schedule.cloned.as_ref(), progress),
+            needs: Needs { missing, ..self.dual.needs(problem, &self.policy, self.schedule.cloned.as_ref(), progress) },
             anchor: None,
         };
         let settings = Settings::new(problem, &self.policy, replay, work);
