@@ -48,6 +48,7 @@ const LOOK_UPS: &str = "ai.onnx.ml";
 pub(crate) enum Kind {
     Float = 1,
     Integer = 7,
+    Double = 11,
 }
 
 /// A batch of numbers, or of rows of `width`.
@@ -80,6 +81,14 @@ impl Graph {
 
     pub(crate) fn floats(&mut self, shape: &[usize], values: &[f32]) -> String {
         self.constant(Kind::Float, shape, values.iter().flat_map(|x| x.to_le_bytes()).collect())
+    }
+
+    pub(crate) fn doubles(&mut self, values: &[f64]) -> String {
+        self.constant(Kind::Double, &[values.len()], values.iter().flat_map(|x| x.to_le_bytes()).collect())
+    }
+
+    pub(crate) fn as_floats(&mut self, value: &str) -> String {
+        self.node("Cast", &[value], &[("to", Kind::Float as i64)])
     }
 
     pub(crate) fn integers(&mut self, values: &[i64]) -> String {

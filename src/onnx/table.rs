@@ -17,7 +17,8 @@ pub(super) fn add(graph: &mut Graph, policy: &Tabular, samples: bool) -> Result<
     let indices: Option<Vec<usize>> = numbers.as_ref().and_then(small);
     let looked_up = numbers.filter(|_| indices.is_none());
     let rows = indices.unwrap_or_else(|| (0..table.states.len()).collect());
-    let (height, width) = (rows.iter().max().map_or(0, |last| last + 1), table.actions.len());
+    // One more row serves all the numbers past the last, such as that of a state in which episodes end.
+    let (height, width) = (rows.iter().max().map_or(0, |last| last + 2), table.actions.len());
     if policy.layers() * height * width > 10 * MOST_PAIRS {
         refuse!(
             "the table would have {} entries, and ONNX files are limited to {}",
@@ -38,6 +39,8 @@ pub(super) fn add(graph: &mut Graph, policy: &Tabular, samples: bool) -> Result<
     if let Some(labels) = looked_up {
         row = graph.look_up(&row, &labels, &(0..labels.len() as i64).collect::<Vec<_>>(), i64::from(i32::MAX));
     }
+    let last = graph.integers(&[height as i64 - 1]);
+    row = graph.node("Min", &[&row, &last], &[]);
     if policy.layers() > 1 {
         let (step, last, height) = (
             graph.input("step", Kind::Integer, None),
