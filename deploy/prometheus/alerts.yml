@@ -2,10 +2,14 @@ groups:
   - name: fitgrad
     rules:
       # The others need the learner's metrics, so they fall silent with it. One that had finished may go.
+      # A pod that is rescheduled keeps its name and gets another address, so its earlier series does not count.
       - alert: FitgradLearnerDown
         expr: >-
           (up{job="fitgrad"} == 0 unless on (instance) last_over_time(fitgrad_finished[1w]) == 1)
-          or on (instance) (last_over_time(fitgrad_finished[1h]) == 0 unless fitgrad_finished)
+          or on (instance) (
+            last_over_time(fitgrad_finished[1h]) == 0
+            unless ignoring (instance, node, controller_revision_hash) (fitgrad_finished or last_over_time(fitgrad_finished[1h]) == 1)
+          )
         for: 2m
         labels: {severity: critical}
         annotations:

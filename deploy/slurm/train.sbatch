@@ -13,7 +13,7 @@ fitgrad=${FITGRAD:-fitgrad}
 out=${1:?usage: train.sbatch RUN_FOLDER [options of fitgrad learner]}
 shift
 
-updates() { cat "$out/progress.jsonl" 2>/dev/null | wc -l; }
+updates() { tail -n 1 "$out/progress.jsonl" 2>/dev/null | grep -o '"updates":[0-9]*' | cut -d : -f 2 | grep . || echo 0; }
 is_running() { kill -0 "$1" 2>/dev/null; }
 before=$(updates)
 
@@ -34,6 +34,8 @@ while is_running $learner; do
             actors=$!
         elif ! is_running $actors && ((++deserted == 1)); then
             echo "srun has ended, so the run has no actors; stopping the learner" >&2
+            # A preemption with a grace time ends the steps first.
+            scontrol show job "$SLURM_JOB_ID" | grep -q 'PreemptTime=[0-9]' && requeue=preempted
             kill -TERM $learner
         fi
     fi
@@ -44,7 +46,8 @@ status=$?
 [ -z "$actors" ] || kill $actors 2>/dev/null
 
 if [ -n "$requeue" ] && [ $status = 0 ] && ! grep -qs '^finished = true' "$out/join.toml"; then
-    if [ "$(updates)" -gt "$before" ]; then
+    if [ $requeue = preempted ] || [ "$(updates)" -gt "$before" ]; then
+        deserted=0
         scontrol requeue "$SLURM_JOB_ID"
     else
         echo "the job made no update before its time ran out, so it is not requeued; give it a longer --time" >&2

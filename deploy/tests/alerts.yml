@@ -60,6 +60,15 @@ tests:
           - exp_labels: {severity: critical, job: pods, instance: gone}
             exp_annotations: *down
 
+  - name: a learner whose pod has moved is not down
+    interval: 1m
+    input_series:
+      - {series: 'fitgrad_finished{job="pods", pod="demo-learner-0", node="a", instance="10.0.0.1"}', values: 0x4 stale}
+      - {series: 'fitgrad_finished{job="pods", pod="demo-learner-0", node="b", instance="10.0.0.2"}', values: _x6 0x10 1x2 stale}
+    alert_rule_test:
+      - {eval_time: 12m, alertname: FitgradLearnerDown}
+      - {eval_time: 30m, alertname: FitgradLearnerDown}
+
   - name: episodes that fail
     interval: 1m
     input_series:

@@ -42,9 +42,11 @@ def test_an_api_server_accepts_the_chart(run, eventually, namespace, values, tmp
     ]
     env = os.environ | {"KUBECONFIG": str(tmp_path / "none")}
     eventually(lambda: run(*helm, "upgrade", "--install", "demo", CHART, *values, env=env))
-    run(*helm, "upgrade", "demo", CHART, *values, "--set=actors.replicas=64", env=env)
+    # The server refuses a new size for the volume, so the chart keeps the one that it has.
+    run(*helm, "upgrade", "demo", CHART, *values, "--set=actors.replicas=64,learner.storage=9Gi", env=env)
     stored = run(*helm, "status", "demo", "--output=json", env=env)
     assert json.loads(stored)["info"]["status"] == "deployed" and "replicas: 64" in stored
+    assert "podManagementPolicy: Parallel" in stored and "4Gi" in stored
 
 
 def test_a_users_options_replace_the_demonstration_and_may_be_maps(run, values, fitgrad, tmp_path):

@@ -13,11 +13,12 @@ secret:
   credentials: ""
   join: ""
 
+# The replay takes 1,024 MiB, or 40% of a memory limit. The volume holds that of two checkpoints, and the journal.
 learner:
-  storage: 1Gi
+  storage: 4Gi
   storageClassName: null
   resources:
-    requests: {cpu: "1", memory: 512Mi}
+    requests: {cpu: "1", memory: 2560Mi}
 
 actors:
   replicas: 4

@@ -19,6 +19,14 @@ metadata:
 spec:
   serviceName: {{ .Release.Name }}-learner
   replicas: 1
+  {{- /* With OrderedReady, an upgrade never replaces a pod that crash-loops. Neither this nor the volume can change later. */}}
+  {{- $management := "Parallel" }}
+  {{- $storage := .Values.learner.storage }}
+  {{- with (lookup "apps/v1" "StatefulSet" .Release.Namespace (printf "%s-learner" .Release.Name)).spec }}
+  {{- $management = .podManagementPolicy }}
+  {{- $storage = (first .volumeClaimTemplates).spec.resources.requests.storage }}
+  {{- end }}
+  podManagementPolicy: {{ $management }}
   selector:
     matchLabels: {{- include "fitgrad.labels" . | nindent 6 }}
       app.kubernetes.io/component: learner
@@ -74,4 +82,4 @@ spec:
         accessModes: [ReadWriteOnce]
         storageClassName: {{ toJson .Values.learner.storageClassName }}
         resources:
-          requests: {storage: {{ quote .Values.learner.storage }}}
+          requests: {storage: {{ quote $storage }}}
