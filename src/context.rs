@@ -53,6 +53,8 @@ pub struct Context {
     pub is_hosted: fn(&str) -> bool,
     /// Whether the actors that `train` starts are threads of this process, and not processes.
     pub has_actor_threads: bool,
+    /// Whether `train` starts none, and steps the environment on the caller's own thread.
+    pub steps_here: bool,
     /// Whether `actor` works in a further process, which it can replace if a simulator hangs or crashes.
     pub supervises_actor: bool,
     /// Those who watch `train`.
@@ -89,6 +91,7 @@ impl Default for Context {
             host: Arc::new(no_host),
             is_hosted: |_| false,
             has_actor_threads: false,
+            steps_here: false,
             supervises_actor: false,
             observers: Vec::new(),
             shows_progress: false,

@@ -21,6 +21,7 @@ pub use fitgrad_common::policy::{Agent, Manner, Policy};
 pub use fitgrad_common::{Error, Result, actions::Slot, observations::Observations, signals::Signal, spaces::Axis};
 pub use fitgrad_files::{load_policy, save_policy};
 pub use fitgrad_learner::utility::sampled::OfFeatures;
+pub use options::SUCCESS;
 pub use setup::recipe;
 pub use trainer::{Trained, Trainer};
 

@@ -2,12 +2,12 @@
 
 use crate::context::Context;
 use crate::options::numbers::Whole;
-use crate::options::{Ending, EnvOptions, LogOptions, RegressionOptions, TimeOptions};
+use crate::options::{Ending, EnvOptions, LogOptions, RegressionOptions, SUCCESS, TimeOptions, Tracking, USUAL_DISCOUNT};
 use crate::terminal::Progress;
 use fitgrad_actor::{environments, rollout::Rollouts};
 use fitgrad_common::error::unknown;
 use fitgrad_common::policy::{Policy, Tabular};
-use fitgrad_common::spaces::Spaces;
+use fitgrad_common::spaces::{Spaces, Spec};
 use fitgrad_common::work::{Hosted, Recipe};
 use fitgrad_common::{Result, refuse};
 use fitgrad_files::Stored;
@@ -58,6 +58,31 @@ impl EnvOptions {
     }
 }
 
+impl Tracking {
+    /// Tracks `is_success` too.
+    pub(crate) fn add_success(&mut self) {
+        if !self.track.iter().any(|key| key == SUCCESS) {
+            self.track.push(SUCCESS.into());
+        }
+    }
+
+    /// Adds its keys to the signals that are `wanted`. Returns those that nothing else needs.
+    pub(crate) fn ask(&self, wanted: &mut Hosted) -> Vec<String> {
+        let needed = wanted.signals.len();
+        for key in self.track.iter().map(|key| key.trim()) {
+            if !wanted.signals.iter().map(String::as_str).chain(["reward"]).any(|name| name.eq_ignore_ascii_case(key)) {
+                wanted.signals.push(key.into());
+            }
+        }
+        wanted.signals[needed..].to_vec()
+    }
+
+    /// Refuses a key that an environment with this `spec` cannot give.
+    pub(crate) fn check(&self, spec: &Spec) -> Result<()> {
+        self.track.iter().filter(|key| *key != SUCCESS).try_for_each(|key| spec.signal(key.trim()).map(drop))
+    }
+}
+
 impl LogOptions {
     pub(crate) fn reading(&self) -> Reading<'_> {
         Reading {
@@ -88,7 +113,7 @@ impl LogOptions {
 
 impl TimeOptions {
     pub(crate) fn objective(&self) -> Result<Objective> {
-        Objective::new(self.discount, self.horizon.map(|horizon| horizon.0 as u32))
+        Objective::new(self.discount.map_or(USUAL_DISCOUNT, |discount| discount.0), self.horizon.map(|horizon| horizon.0 as u32))
     }
 
     /// Takes the horizon of a timed policy, unless one was given.
@@ -135,7 +160,9 @@ pub(crate) fn open_policy(path: &Path, context: &mut Context) -> Result<Stored> 
 
 /// `policy`, as the answer to `problem`. Only a cumulative reward always has an answer without randomness.
 pub(crate) fn stored(problem: &Problem, policy: Policy) -> Stored {
-    Stored::new(policy, !problem.goal.is_cumulative())
+    let mut stored = Stored::new(policy, !problem.goal.is_cumulative());
+    stored.discount = problem.settings.has_own_discount.then_some(problem.objective.discount);
+    stored
 }
 
 /// Which of `matched`'s parameters each row of the `original` policy's file became, if any.

@@ -61,6 +61,13 @@ pub enum Departure {
     Left,
 }
 
+/// Why a connection has ended before the run has.
+enum Parting {
+    Disconnected(Error),
+    /// The actor cannot make the learner's environment, so trying again cannot help.
+    Unfit(Error),
+}
+
 /// Works for the learner until its run ends or the actor must go, waiting and reconnecting as needed.
 pub fn work(client: &mut Client) -> Result<Departure> {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
@@ -83,7 +90,8 @@ pub fn work(client: &mut Client) -> Result<Departure> {
                     (pause, joined) = (Duration::from_millis(10), true);
                     match serve(&runtime, reports, commands, client) {
                         Ok(departure) => return Ok(departure),
-                        Err(cause) => cause.to_string(),
+                        Err(Parting::Unfit(cause)) => fail!("the learner at {} refused this actor: {cause}", join.address),
+                        Err(Parting::Disconnected(cause)) => cause.to_string(),
                     }
                 }
                 Err(status) if is_refusal(&status) && Join::read(join_file)? == join && !join.finished => {
@@ -175,7 +183,12 @@ async fn listen(
 }
 
 /// Obeys commands until the actor departs, or the connection ends.
-fn serve(runtime: &Runtime, reports: mpsc::Sender<Frame>, commands: Streaming<Frame>, client: &Client) -> Result<Departure> {
+fn serve(
+    runtime: &Runtime,
+    reports: mpsc::Sender<Frame>,
+    commands: Streaming<Frame>,
+    client: &Client,
+) -> Result<Departure, Parting> {
     let Client { leaving, supervisor, .. } = client;
     let (sender, inbox) = std::sync::mpsc::channel();
     let waker = sender.clone();
@@ -205,7 +218,7 @@ fn serve(runtime: &Runtime, reports: mpsc::Sender<Frame>, commands: Streaming<Fr
         let command = match inbox.recv().or_fail("the connection").and_then(|command| command) {
             Ok(Command::Finish) => break Ok(Departure::Finished),
             Ok(command) => command,
-            Err(cause) => break Err(cause),
+            Err(cause) => break Err(Parting::Disconnected(cause)),
         };
         if matches!(&command, Command::Setup(_, environment) if matches!(environment.0, Recipe::Hosted(_))) {
             memory = supervisor.is_some().then(Memory::default);
@@ -213,6 +226,10 @@ fn serve(runtime: &Runtime, reports: mpsc::Sender<Frame>, commands: Streaming<Fr
         let (is_order, simulators) = (matches!(command, Command::Order(..)), worker.simulators());
         // A failed send shows as an error from the listener, unless the run's end is waiting there.
         _ = worker.obey(command, &mut send);
+        if let Some(cause) = worker.unfit().filter(|_| !leaving.is_set()) {
+            std::thread::sleep(FAREWELL);
+            break Err(Parting::Unfit(cause.clone()));
+        }
         // A further simulator is no leak.
         if worker.simulators() > simulators {
             memory = memory.map(|_| Memory::default());

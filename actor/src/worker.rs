@@ -2,8 +2,9 @@
 
 use crate::environments::Host;
 use crate::rollout::{Cadence, Outlet, Rollouts};
+use fitgrad_common::spaces::Spec;
 use fitgrad_common::work::{Order, Placement};
-use fitgrad_common::{Error, Result, fail};
+use fitgrad_common::{Error, Result};
 use fitgrad_proto::messages::{Answer, Command, Report};
 use std::sync::Arc;
 
@@ -11,8 +12,9 @@ use std::sync::Arc;
 pub struct Worker {
     host: Host,
     cadence: Cadence,
-    /// The environment, or why it could not be made. The learner hears of that with each order.
-    rollouts: Result<Rollouts>,
+    rollouts: Option<Rollouts>,
+    /// Why it cannot make the environment that the learner has.
+    unfit: Option<Error>,
     /// How many simulators orders have named.
     simulators: u32,
 }
@@ -20,7 +22,7 @@ pub struct Worker {
 impl Worker {
     /// A worker that has not been set up.
     pub fn new(host: Host, cadence: Cadence) -> Self {
-        Self { host, cadence, rollouts: Err(Error::Failure("an order came before the setup".into())), simulators: 0 }
+        Self { host, cadence, rollouts: None, unfit: None, simulators: 0 }
     }
 
     /// Carries out a command. An order has reports, and is given up if one cannot be sent.
@@ -28,15 +30,13 @@ impl Worker {
         match command {
             Command::Setup(seed, environment) => {
                 let (recipe, spec) = *environment;
-                self.rollouts = Rollouts::new(&recipe, seed, &*self.host).and_then(|rollouts| {
-                    if *rollouts.spec() != spec {
-                        fail!("the environment here has other spaces, signals or time limit than on the learner's machine");
-                    }
-                    Ok(rollouts)
-                });
+                match Rollouts::new(&recipe, seed, &*self.host).and_then(|own| require_same(own.spec(), &spec).map(|()| own)) {
+                    Ok(rollouts) => self.rollouts = Some(rollouts),
+                    Err(cause) => return send(Report { first: 0, answer: Answer::Unfit(self.unfit.insert(cause).clone()) }),
+                }
             }
             Command::Policy(policy) => {
-                if let Ok(rollouts) = &mut self.rollouts {
+                if let Some(rollouts) = &mut self.rollouts {
                     rollouts.follow(Arc::unwrap_or_clone(policy), false);
                 }
             }
@@ -53,13 +53,23 @@ impl Worker {
         self.simulators
     }
 
+    /// Why it cannot work for this learner, which it has told.
+    pub fn unfit(&self) -> Option<&Error> {
+        self.unfit.as_ref()
+    }
+
     fn carry_out(&mut self, order: Order, placement: &Placement, send: &mut dyn FnMut(Answer) -> Result<()>) -> Result<()> {
+        let Some(rollouts) = &mut self.rollouts else { return Ok(()) };
         let mut answer = || {
-            let rollouts = self.rollouts.as_mut().map_err(|error| error.clone())?;
             // The learner is far more patient with making a simulator than with its steps, so it is told when that is over.
-            if placement.simulator >= self.simulators {
-                rollouts.open(placement.simulator, &self.host)?;
+            let is_new = placement.simulator >= self.simulators;
+            if is_new {
+                if let Err(cause) = rollouts.open(placement.simulator, &self.host) {
+                    return Ok(Some(Answer::Unfit(self.unfit.insert(cause).clone())));
+                }
                 self.simulators = placement.simulator + 1;
+            }
+            if rollouts.mend(&self.host)? || is_new {
                 send(Answer::Segments(Vec::new()))?;
             }
             let mut send_segments = |segments| send(Answer::Segments(segments));
@@ -71,4 +81,18 @@ impl Worker {
         };
         answer().unwrap_or_else(|error| Some(Answer::Failure(error))).map_or(Ok(()), send)
     }
+}
+
+/// Fails unless an environment's `own` spec is the `learners`.
+fn require_same(own: &Spec, learners: &Spec) -> Result<()> {
+    let differences = [
+        ("spaces", own.spaces != learners.spaces),
+        ("signals", own.signals != learners.signals),
+        ("time limit", own.time_limit != learners.time_limit),
+    ];
+    differences.iter().find(|(_, differs)| *differs).map_or(Ok(()), |(what, _)| {
+        Err(Error::Failure(format!(
+            "its environment differs from the learner's in its {what}; install the same one on both machines"
+        )))
+    })
 }

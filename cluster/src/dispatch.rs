@@ -70,6 +70,8 @@ pub enum Notice {
     Reissued,
     /// A try has failed.
     Failed(String),
+    /// An actor cannot make the environment.
+    Refused(String),
     /// An episode has failed on every try.
     Replaced(String),
     /// An episode could not be rebuilt, for the first time in the run.
@@ -168,6 +170,19 @@ impl Dispatcher {
         Ok(())
     }
 
+    /// Removes an actor that cannot make the environment. Its order falls due, and nothing is held against that.
+    fn refuse(&mut self, id: u64, cause: Error) {
+        self.idle.retain(|&other| other != id);
+        self.homes.evict(id);
+        let Some(actor) = self.actors.remove(&id) else { return };
+        if let Some((order, part)) = actor.holds.and_then(|holding| Some((holding.order, self.ledger.open(holding.order)?))) {
+            part.assemblies.remove(&id);
+            part.tries.issues -= 1;
+            self.ledger.set_due(key(order), true);
+        }
+        self.notices.push(Notice::Refused(format!("actor {} is refused: {cause}", actor.name)));
+    }
+
     /// How many actors there are, and how many of them have no order.
     pub fn headcount(&self) -> (usize, usize) {
         (self.actors.len(), self.idle.len())
@@ -188,7 +203,7 @@ impl Dispatcher {
             let silent = now.saturating_sub(holding.heard);
             let tries = self.ledger.open(holding.order).map(|part| (part.tries.issues, part.tries.hangs));
             if let Some((issues, _)) = tries.filter(|_| !holding.is_doubted)
-                && silent >= PATIENCE.max(4 * self.silence.unwrap_or_default()) * (1 << (issues - 1).min(3))
+                && silent >= PATIENCE.max(4 * self.silence.unwrap_or_default()) * (1 << issues.saturating_sub(1).min(3))
             {
                 holding.is_doubted = true;
                 self.ledger.set_due(key(holding.order), true);
@@ -210,6 +225,10 @@ impl Dispatcher {
 
     /// Takes an actor's `report`. Fails once too many episodes have.
     pub fn deliver(&mut self, id: u64, report: Report, now: Duration) -> Result<()> {
+        if let Answer::Unfit(cause) = report.answer {
+            self.refuse(id, cause);
+            return Ok(());
+        }
         let Some(actor) = self.actors.get_mut(&id) else { return Ok(()) };
         let Some(holding) = actor.holds.as_mut().filter(|holding| holding.order.first == report.first) else { return Ok(()) };
         let (order, silent) = (holding.order, now.saturating_sub(holding.heard));
@@ -264,7 +283,11 @@ impl Dispatcher {
                 return Ok(());
             }
             Answer::Diverged => Error::Failure("the order had no history to diverge from".into()),
-            Answer::Failure(cause) => cause,
+            Answer::Failure(cause) | Answer::Unfit(cause) => {
+                // It makes its simulator anew before its next step.
+                actor.is_ready = false;
+                cause
+            }
             Answer::Hung => {
                 self.ledger.open(order).into_iter().for_each(|part| part.tries.hangs += 1);
                 // Its process is about to end, so it gets no other order.

@@ -1,5 +1,9 @@
 //! The actors, as the learner sees them: it asks for a round or a window, and they go on working while it learns.
 
+mod resident;
+
+pub use resident::Resident;
+
 use crate::dispatch::{Assignment, Dispatcher, Notice, Terms};
 use crate::feeder::Feeder;
 use crate::metrics::{self as names, Metrics};
@@ -88,6 +92,7 @@ pub struct Fleet {
     /// What went wrong during an update.
     fault: Option<Error>,
     invitation: String,
+    resident: Option<resident::Seat>,
 }
 
 impl Fleet {
@@ -132,6 +137,7 @@ impl Fleet {
             surplus: 0,
             fault: None,
             invitation: charter.invitation,
+            resident: None,
         })
     }
 
@@ -167,16 +173,29 @@ impl Fleet {
             .or_else(|| self.runtime.block_on(async { tokio::time::timeout(TICK, self.events.recv()).await.ok()? }))
     }
 
-    /// Gives out what orders it can, and takes one event if any comes soon.
-    fn turn(&mut self, is_waiting: bool) -> Result<()> {
-        while let Some(Assignment { actor, order, placement, policy }) = self.dispatcher.assign(self.now) {
-            self.equip(actor, policy);
-            self.command(actor, Command::Order(order, placement));
-        }
-        let (event, (all, idle)) = (self.next_event(), self.dispatcher.headcount());
+    /// Moves the dispatcher's time on, for a learner that `is_waiting` or else is at work.
+    fn pass_time(&mut self, is_waiting: bool) {
+        let (all, idle) = self.dispatcher.headcount();
         let passed = std::mem::replace(&mut self.moved, Instant::now()).elapsed().min(LONGEST_TURN);
         self.now += passed;
         self.waiting.add(passed, is_waiting, idle as f64 / all.max(1) as f64);
+    }
+
+    /// Gives out what orders it can, carries out any of the resident's, and takes one event if any comes soon.
+    fn turn(&mut self, is_waiting: bool, go_on: GoOn) -> Result<()> {
+        let mut own = None;
+        while let Some(assignment) = self.dispatcher.assign(self.now) {
+            if assignment.actor == resident::ID {
+                own = Some(assignment);
+                continue;
+            }
+            let Assignment { actor, order, placement, policy } = assignment;
+            self.equip(actor, policy);
+            self.command(actor, Command::Order(order, placement));
+        }
+        let event = if own.is_some() { self.events.try_recv().ok() } else { self.next_event() };
+        let worked = own.map_or(Ok(()), |assignment| self.work_here(assignment, is_waiting, go_on));
+        self.pass_time(is_waiting);
         let taken = match event {
             Some(Event::Joined(actor, crash)) => {
                 self.send(actor, self.setup.clone());
@@ -194,7 +213,7 @@ impl Fleet {
         if let Some(feeder) = &mut self.feeder {
             feeder.feed(&mut self.dispatcher.ledger);
         }
-        taken
+        worked.and(taken)
     }
 
     fn tick(&mut self) {
@@ -203,7 +222,7 @@ impl Fleet {
             self.metrics.count(names::RESTARTS, 1);
             self.command(actor, Command::Restart);
         }
-        self.metrics.set(names::ACTORS, self.registry.len() as f64);
+        self.metrics.set(names::ACTORS, self.dispatcher.headcount().0 as f64);
         self.metrics.set(names::LEARNER_WAITING, self.waiting.learner);
         self.metrics.set(names::ACTORS_WAITING, self.waiting.actors);
     }
@@ -217,6 +236,10 @@ impl Fleet {
             }
             Notice::Replaced(words) => {
                 self.metrics.count(names::FAILED, 1);
+                tracing::warn!("{words}");
+            }
+            Notice::Refused(words) => {
+                self.metrics.count(names::REFUSED, 1);
                 tracing::warn!("{words}");
             }
             Notice::Diverged(words) => tracing::warn!("{words}"),
@@ -257,7 +280,7 @@ impl Fleet {
             if let Some(found) = found(self) {
                 return Ok(found);
             }
-            self.turn(true)?;
+            self.turn(true, go_on)?;
             if !go_on()? {
                 return Err(Error::Interrupted);
             }
@@ -301,7 +324,7 @@ impl Fleet {
         std::thread::scope(|scope| {
             std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work).or_fail("cannot start an update")?;
             loop {
-                match self.turn(false).and_then(|()| go_on()) {
+                match self.turn(false, go_on).and_then(|()| go_on()) {
                     Ok(true) => {}
                     Ok(false) => halt.request(),
                     Err(fault) => _ = self.fault.get_or_insert(fault),

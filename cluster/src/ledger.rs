@@ -28,7 +28,7 @@ pub struct Job {
 }
 
 impl From<Round> for Job {
-    fn from(Round { policy, order, length }: Round) -> Self {
+    fn from(Round { policy, order, length, .. }: Round) -> Self {
         Self { order, policy: policy.into(), length, needed_at: 0, history: Arc::default() }
     }
 }

@@ -30,13 +30,16 @@ const COUNTERS: [(&str, &str); 9] = [
     (BYTES, "Bytes of reports from actors."),
     (REJECTED, "Batches that were malformed or not finite, or whose environment failed."),
     (REISSUED, "Orders given to another actor."),
-    (REFUSED, "Calls refused for their token or protocol version, and connections over the limit."),
+    (
+        REFUSED,
+        "Calls refused for their token or protocol version, actors with another environment, and connections over the limit.",
+    ),
     (FAILED, "Episodes that failed on every try, and were replaced."),
     (RESTARTS, "Simulators that were told to restart, since they gave no step."),
 ];
 
 /// The gauges that an update sets, in the order of [`Metrics::record`].
-const FINDINGS: [(&str, &str); 11] = [
+const FINDINGS: [(&str, &str); 13] = [
     ("fitgrad_utility", "The estimated utility of the policy that would be written."),
     ("fitgrad_utility_std_error", "The standard error of that estimate."),
     ("fitgrad_gradient_norm", "The length of the estimated gradient."),
@@ -45,6 +48,8 @@ const FINDINGS: [(&str, &str); 11] = [
     ("fitgrad_episode_return", "The mean undiscounted return of the newest episodes."),
     ("fitgrad_episode_length", "Their mean number of steps."),
     ("fitgrad_advantage_variance", "For a table, the mean variance of an estimated advantage; otherwise NaN."),
+    ("fitgrad_critic_loss", "The mean squared error of a network's critic against its targets; otherwise NaN."),
+    ("fitgrad_policy_entropy", "The mean entropy of the policy that is being trained, in nats."),
     ("fitgrad_suboptimality_bound", "A bound on the distance from the optimum; NaN while none holds."),
     ("fitgrad_suboptimality_estimate", "With function approximation, an estimate of that distance; otherwise NaN."),
     ("fitgrad_suboptimality_exact", "The true distance from the optimum; NaN unless the model is known."),
@@ -128,14 +133,16 @@ fn record(problem: &Problem, training: &Training, exact_suboptimality: Option<f6
     let known = [found.utility, found.std_error, found.gradient_norm, found.gradient_variance, found.chi_square].map(Some);
     let of_episodes = [Some(newest.of(0).mean()), Some(newest.length.mean()), found.advantage_variance];
     let values = known.into_iter().chain(of_episodes).chain([
+        found.critic_loss,
+        found.policy_entropy,
         found.suboptimality_bound,
         found.suboptimality_estimate,
         exact_suboptimality,
     ]);
     FINDINGS.into_iter().zip(values).for_each(|((name, _), value)| gauge!(name).set(value.unwrap_or(f64::NAN)));
-    for (position, signal) in problem.spec.signals.iter().enumerate() {
+    for (position, signal) in training.seen().reported(problem) {
         let place = problem.cells.layout.signal(position);
-        let set = |name: &'static str, value: f64| gauge!(name, "signal" => signal.name.clone()).set(value);
+        let set = |name: &'static str, value: f64| gauge!(name, "signal" => signal.to_owned()).set(value);
         set(EPISODE_TOTAL, newest.of(position).mean());
         set(DISCOUNTED_TOTAL, training.occupancy().get(place).copied().unwrap_or(f64::NAN));
         for (name, per_episode) in [(EPISODE_LIMIT, true), (DISCOUNTED_LIMIT, false)] {

@@ -164,6 +164,15 @@ impl Slot {
         }
     }
 
+    /// The number that it gets for a network's `value`.
+    #[inline]
+    pub fn filled(self, value: f32) -> f64 {
+        match self {
+            Self::Choice { first, .. } => (first + value as i64) as f64,
+            Self::Quantity { low, high, is_whole } => f64::from(if is_whole { value.round() } else { value }).clamp(low, high),
+        }
+    }
+
     /// The bounds within which a network acts. Each whole number gets an equal share of them.
     fn bounds(self) -> Option<Bounds> {
         let Self::Quantity { low, high, is_whole } = self else { return None };
@@ -186,12 +195,7 @@ pub fn places(slots: &[Slot]) -> impl Iterator<Item = usize> + '_ {
 
 /// Appends the numbers that a network's `action` puts in `slots`. Each is one that its slot allows.
 pub fn realise(slots: &[Slot], action: &[f32], numbers: &mut Vec<f64>) {
-    numbers.extend(slots.iter().zip(places(slots)).map(|(slot, place)| match *slot {
-        Slot::Choice { first, .. } => (first + action[place] as i64) as f64,
-        Slot::Quantity { low, high, is_whole } => {
-            f64::from(if is_whole { action[place].round() } else { action[place] }).clamp(low, high)
-        }
-    }));
+    numbers.extend(slots.iter().zip(places(slots)).map(|(slot, place)| slot.filled(action[place])));
 }
 
 /// An environment's action.

@@ -17,8 +17,14 @@ pub struct Attendance {
 }
 
 impl Attendance {
-    /// Takes `episodes` of these `signals`. Fails if one has never appeared, and enough steps have passed or these `are_last`.
-    pub fn observe(&mut self, signals: &[Signal], episodes: &Episodes, are_last: bool) -> Result<()> {
+    /// Whether any step has given the signal at this `position`.
+    pub fn has(&self, position: usize) -> bool {
+        position == 0 || self.has_appeared.get(position) == Some(&true)
+    }
+
+    /// Takes `episodes` of these `signals`. Fails if one that is not `optional` has never appeared, and enough steps have passed
+    /// or these `are_last`.
+    pub fn observe(&mut self, signals: &[Signal], optional: &[String], episodes: &Episodes, are_last: bool) -> Result<()> {
         let values = match &episodes.steps {
             Steps::Table(steps) => &steps.signals,
             Steps::Vector(steps) => &steps.signals,
@@ -29,13 +35,16 @@ impl Attendance {
         for (j, (signal, has_appeared)) in signals.iter().zip(&mut self.has_appeared).enumerate().skip(1) {
             *has_appeared =
                 *has_appeared || values.iter().skip(j).step_by(signals.len()).any(|x| x.to_bits() != ABSENT.to_bits());
-            if !*has_appeared && (are_last || self.steps >= LONGEST_ABSENCE) {
+            if *has_appeared || optional.contains(&signal.name) {
+                continue;
+            }
+            if are_last || self.steps >= LONGEST_ABSENCE {
                 fail!(
                     "the environment's info has no `{}` in any of {} steps; check the name, or give it as 0",
                     signal.name,
                     self.steps
                 );
-            } else if !*has_appeared && (before..self.steps).contains(&(LONGEST_ABSENCE / 100)) {
+            } else if (before..self.steps).contains(&(LONGEST_ABSENCE / 100)) {
                 tracing::warn!("no step's info has had `{}` so far; the run will fail if none does", signal.name);
             }
         }

@@ -79,9 +79,20 @@ pub struct History {
 /// An episode that always fails is replaced by the one whose number is greater by this.
 pub const REPLACEMENT: u64 = 1 << 56;
 
+/// Episodes whose numbers differ by up to [`MOST_REPEATS`] times this have the same seed, so two policies can meet the same luck.
+pub const REPEAT: u64 = 1 << 44;
+/// See [`REPEAT`].
+pub const MOST_REPEATS: u64 = 15;
+
+/// The randomness of an `episode` in the run with this `seed`.
+#[inline]
+pub fn episode_random(seed: u64, episode: u64) -> Random {
+    stream(seed, Purpose::Episode, episode & !(MOST_REPEATS * REPEAT))
+}
+
 /// The stream of an `episode` in the run with this `seed`, and the seed that it first gives for a simulator's reset.
 pub fn episode_stream(seed: u64, episode: u64) -> (Random, u32) {
-    let mut random = stream(seed, Purpose::Episode, episode);
+    let mut random = episode_random(seed, episode);
     let reset = random.next_u32() >> 1;
     (random, reset)
 }

@@ -151,7 +151,7 @@ def test_a_cluster_survives_a_kill_a_pause_and_a_cut(compose, run, eventually, f
     run("docker", "network", "connect", f"{NAME}_default", actors[1])
     for panel in json.loads((DEPLOY / "grafana/fitgrad.json").read_text())["panels"]:
         for target in panel["targets"]:
-            eventually(lambda target=target: query(target["expr"]))
+            eventually(lambda target=target: query(target["expr"].replace("$__rate_interval", "1m")))
 
     run(fitgrad, "train", *OPTIONS.split(), "--parallel=2", "--out", tmp_path / "calm")
     eventually(lambda: query("fitgrad_finished == 1"))

@@ -29,6 +29,8 @@ struct Header<T> {
     columns: Option<Schema>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     trained_on: Option<Fingerprint>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    discount: Option<f64>,
 }
 
 /// A policy, with what its file says of it.
@@ -42,6 +44,8 @@ pub struct Stored {
     pub schema: Option<Schema>,
     /// That log's episodes, if it was made to do well on them.
     pub trained_on: Option<Fingerprint>,
+    /// The discount that it was trained for, if its user chose one.
+    pub discount: Option<f64>,
     rows: Option<Vec<usize>>,
 }
 
@@ -141,7 +145,7 @@ pub fn load_policy(path: &Path) -> Result<Policy> {
 impl Stored {
     /// A policy that has no file yet.
     pub fn new(policy: Policy, must_be_sampled: bool) -> Self {
-        Self { policy, must_be_sampled, schema: None, trained_on: None, rows: None }
+        Self { policy, must_be_sampled, schema: None, trained_on: None, discount: None, rows: None }
     }
 
     /// Which parameter each row of its CSV file is. Other files have the parameters in order.
@@ -178,7 +182,8 @@ impl Stored {
             _ => 1,
         };
         let (columns, trained_on) = (self.schema.clone(), self.trained_on.clone());
-        let header = Header { version, policy: layout, sample: self.must_be_sampled, columns, trained_on };
+        let header =
+            Header { version, policy: layout, sample: self.must_be_sampled, columns, trained_on, discount: self.discount };
         let header = serde_json::to_string(&header).or_fail(path.display())?;
         let views = tensors.iter().map(|(name, kind, shape, bytes)| Ok((name, TensorView::new(*kind, shape.clone(), bytes)?)));
         let bytes = views
@@ -287,5 +292,10 @@ fn decode(bytes: &[u8]) -> Result<Stored> {
     {
         refuse!("{DAMAGED}: its columns do not fit its inputs");
     }
-    Ok(Stored { schema: header.columns, trained_on: header.trained_on, ..Stored::new(policy, header.sample) })
+    Ok(Stored {
+        schema: header.columns,
+        trained_on: header.trained_on,
+        discount: header.discount,
+        ..Stored::new(policy, header.sample)
+    })
 }

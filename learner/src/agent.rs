@@ -15,6 +15,7 @@ use crate::replay::batch::{Batch, Dataset};
 use fitgrad_common::Result;
 use fitgrad_common::policy::Network;
 use fitgrad_common::random::Random;
+use fitgrad_numerics::threads::pooled;
 use serde::{Deserialize, Serialize};
 use settings::{Settings, new_critic};
 
@@ -25,13 +26,16 @@ pub(crate) struct Agent {
     /// Whether the critic has yet to be fitted.
     is_new: bool,
     ascent: Ascent,
+    /// The last update's `critic_loss` and `policy_entropy`.
+    #[serde(skip)]
+    pub vitals: [Option<f64>; 2],
 }
 
 impl Agent {
     /// An agent that knows nothing yet of `policy`. Its critic has this `horizon`.
     pub(crate) fn new(problem: &Problem, policy: &Network, horizon: Option<u32>, temperature: f64) -> Result<Self> {
         let critic = new_critic(problem, policy, horizon)?;
-        Ok(Self { critic, is_new: true, ascent: Ascent::new(policy, problem.optimizer(), temperature) })
+        Ok(Self { critic, is_new: true, ascent: Ascent::new(policy, problem.optimizer(), temperature), vitals: [None; 2] })
     }
 
     /// Takes a new critic with another `horizon`. The policy's optimiser, temperature and average stay.
@@ -62,7 +66,7 @@ impl Agent {
     ) -> Occupancy {
         // Inside the pool of threads, handing out a minibatch's shards wakes none of them.
         let halt = Halt::current();
-        rayon::scope(|_| halt.over(|| self.run(network, data, settings, random)))
+        pooled(|| halt.over(|| self.run(network, data, settings, random)))
     }
 
     fn run(&mut self, network: &mut Network, data: &Dataset, settings: &Settings, random: &mut Random) -> Occupancy {
@@ -89,6 +93,7 @@ impl Agent {
         }
 
         self.is_new = false;
+        self.vitals = [self.critic.take_loss(), Some(occupancy.entropy)];
         *network = policy.into_network();
         occupancy
     }

@@ -1,7 +1,8 @@
 //! When training gives way to an assessment, how large that is, and what follows from it.
 
 use crate::assessment::margin::Test;
-use crate::assessment::{Assessment, Reading, Report, Seen, Size};
+use crate::assessment::{Assessment, Background, Reading, Report, Seen, Size};
+use crate::ends::Ends;
 use crate::findings::Findings;
 use crate::markov::counts::Counts;
 use crate::problem::{Budget, Problem};
@@ -40,6 +41,9 @@ pub(crate) struct Ending {
     pub assessment: Option<Assessment>,
     /// The share of the budget that is kept for it. It is settled once half the budget is spent.
     reserve: f64,
+    /// The steps and the episodes that are kept for the comparison with the start.
+    #[serde(default)]
+    pub for_start: [u64; 2],
     /// After an assessment that came to nothing, only the end of the budget starts another before this step.
     quiet_until: u64,
     /// The utility of the first policy.
@@ -60,6 +64,8 @@ pub(crate) struct Situation<'a> {
     pub findings: &'a Findings,
     pub seen: &'a Seen,
     pub lengths: Lengths,
+    pub ends: Ends,
+    pub background: &'a Background,
     /// All of a table's steps.
     pub counts: Option<&'a Counts>,
 }
@@ -114,8 +120,13 @@ impl Ending {
     /// The part of `budget` that goes on training.
     pub(crate) fn for_training(&self, budget: Budget) -> Budget {
         let reserve = if self.reserve > 0.0 { self.reserve } else { SHARE };
-        let less = |all: u64| all - ((reserve * all as f64 - 1e-6).ceil() as u64).max(2).min(all / 2);
-        Budget { steps: budget.steps.map(less), episodes: budget.episodes.map(less), ..budget }
+        let less = |all: u64, more: u64| all - (((reserve * all as f64 - 1e-6).ceil() as u64).max(2) + more).min(all / 2);
+        let [steps, episodes] = self.for_start;
+        Budget {
+            steps: budget.steps.map(|all| less(all, steps)),
+            episodes: budget.episodes.map(|all| less(all, episodes)),
+            ..budget
+        }
     }
 
     /// The test that the policy should be made for.
@@ -144,6 +155,14 @@ impl Ending {
             let one = at.lengths.mean / all;
             let of_episodes = if 2.0 * one <= OVERSHOOT { 2.0 * one } else { one.min(0.25) };
             self.reserve = (at.fresh_steps(all, MOST_SHARE * all) / all).max(of_episodes);
+        }
+    }
+
+    /// Makes room for one episode as long as the recent ones, however late those have come.
+    pub(crate) fn make_room(&mut self, at: Situation) {
+        let needed = at.planned_steps().map_or(0.0, |all| at.lengths.peak / all - 0.9 * OVERSHOOT);
+        if needed > SHARE {
+            self.reserve = self.reserve.max(needed);
         }
     }
 
@@ -201,7 +220,7 @@ impl Ending {
                 Size { steps: steps.min(left), whole_steps, least_episodes: 30.0, most_steps, most_episodes, most_length }
             }
         };
-        self.assessment = Some(Assessment::new(at.problem, cause, policy, size, at.clock));
+        self.assessment = Some(Assessment::new(at.problem, cause, policy, size, at.clock, at.ends));
     }
 
     /// Starts on a safer `policy`, which was made for `test`.
@@ -211,7 +230,7 @@ impl Ending {
         let most_length = f64::INFINITY;
         let size = Size { steps: test.steps, whole_steps: 0.0, least_episodes: 2.0, most_steps, most_episodes, most_length };
         self.assessment =
-            Some(Assessment { is_retreat: true, ..Assessment::new(at.problem, failed.cause, policy, size, at.clock) });
+            Some(Assessment { is_retreat: true, ..Assessment::new(at.problem, failed.cause, policy, size, at.clock, at.ends) });
         // A table's model has vouched for its safer policy. Nothing has for a network's.
         self.rejected = Some(failed).filter(|_| !at.problem.is_tabular());
     }
@@ -235,7 +254,9 @@ impl Ending {
     pub(crate) fn decide(&mut self, at: Situation) -> Verdict {
         let Some(assessment) = &self.assessment else { return Verdict::Undecided };
         let (problem, budget) = (at.problem, at.problem.settings.budget);
-        let read = || Report::new(&Reading::new(problem, &assessment.policy, &assessment.tally, at.seen).knowing(at.counts));
+        let read = || {
+            Report::new(&Reading::new(problem, &assessment.policy, &assessment.tally, at.seen).knowing(at.counts), at.background)
+        };
         let is_complete = |least_episodes| assessment.is_complete(at.clock, at.lengths, least_episodes);
         let (episodes, cost) = (assessment.tally.totals.length.count, assessment.steps(at.clock));
         let meets = budget

@@ -47,7 +47,7 @@ settings! {
     /// The entropy that the temperature aims for at the end of a run, for each real component of an action, in units where its bounds are ±1.
     component_entropy: f64 = -1, -10 to 10, Fitted;
     /// The entropy that it aims for at the end, for each choice, as a share of a uniform choice's.
-    entropy_share: f64 = 0.1, 0 to 1, Fitted;
+    entropy_share: f64 = 0.3, 0 to 1, Fitted;
     /// The most steps for which an exploring episode keeps the noise behind its actions. At 1, every step draws afresh.
     longest_hold: u32 = 64, 1 to 1e6, Fitted;
     /// For a cumulative reward, the written policy has its deviations divided, and its logits multiplied, by this.

@@ -10,6 +10,7 @@ pub mod cells;
 mod critic;
 mod dual;
 mod ending;
+pub mod ends;
 #[cfg(test)]
 mod examples;
 mod findings;
@@ -29,6 +30,7 @@ pub mod progress;
 mod replay;
 mod rounds;
 mod sections;
+mod start;
 pub mod stored;
 pub mod stream;
 pub mod tabular;

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 /// The longest rollout, and the longest horizon.
 pub const LONGEST_EPISODE: u32 = 1_000_000;
-/// Rollouts with no other limit are cut once γᵗ is below this.
+/// A γᵗ below this counts for nothing.
 const NEGLIGIBLE: f64 = 1e-4;
 
 /// A discount γ and a horizon H.
@@ -56,10 +56,15 @@ impl Objective {
         powers.take(self.horizon.map_or(usize::MAX, |horizon| horizon as usize)).chain(std::iter::repeat(0.0))
     }
 
-    /// The step at which to cut rollouts of an environment with this time limit.
+    /// The step that no episode of an environment with this time limit goes past, if there is one.
+    pub fn end(self, time_limit: Option<u32>) -> Option<u32> {
+        time_limit.into_iter().chain(self.horizon).min().map(|end| end.clamp(1, LONGEST_EPISODE))
+    }
+
+    /// That step, or else the one from which the discount leaves nothing. Only an episode that shows no [end](crate::ends) is cut there.
     pub fn cut(self, time_limit: Option<u32>) -> u32 {
         let faded = if self.discount < 1.0 { (NEGLIGIBLE.ln() / self.discount.ln()).ceil() as u32 } else { LONGEST_EPISODE };
-        time_limit.unwrap_or(faded).min(self.horizon.unwrap_or(LONGEST_EPISODE)).max(1)
+        self.end(time_limit).unwrap_or(faded.clamp(1, LONGEST_EPISODE))
     }
 
     /// The discount that solvers use. It stays a hair under 1, so that a policy that loops for ever has a value.

@@ -5,7 +5,7 @@ use crate::learning::Learning;
 use crate::objective::Objective;
 use crate::optimizer::Optimizer;
 use crate::progress::{Clock, Stop};
-use crate::utility::Goal;
+use crate::utility::{Goal, Utility};
 use fitgrad_common::policy::{Policy, images::Image};
 use fitgrad_common::spaces::{Spaces, Spec};
 use fitgrad_numerics::simd::WIDE_LANES;
@@ -32,10 +32,17 @@ impl Problem {
         matches!(self.spec.spaces, Spaces::Table(_)) && self.settings.hidden.is_none()
     }
 
-    /// The step at which episodes are cut. A limit on their totals needs them whole, however little the discount leaves.
+    /// The least step at which episodes are cut. A limit on their totals needs them whole, however little the discount leaves.
     pub fn cut(&self) -> u32 {
         let discount = if self.goal.limits.iter().any(|limit| limit.per_episode) { 1.0 } else { self.objective.discount };
         Objective { discount, ..self.objective }.cut(self.spec.time_limit)
+    }
+
+    /// Whether the aim is an episode's undiscounted return: the goal is the plain reward, and the user chose no discount.
+    pub fn aims_at_return(&self) -> bool {
+        let layout = &self.cells.layout;
+        let is_reward = || self.goal.tangent(&layout.zeros(), 0.0).shadow_reward == layout.only(layout.signal(0), 1.0);
+        (!self.settings.has_own_discount || self.objective.discount == 1.0) && self.goal.is_linear() && is_reward()
     }
 
     /// Whether its totals have no meaning unless episodes end by themselves.
@@ -123,6 +130,12 @@ pub struct Settings {
     pub hidden: Option<Vec<usize>>,
     /// The policy to start from.
     pub start: Option<Policy>,
+    /// Whether that policy's randomness is part of its answer, so that it was not sharpened.
+    pub start_is_random: bool,
+    /// Whether the user chose the discount, which is then part of the goal.
+    pub has_own_discount: bool,
+    /// The signals that are only reported, and need never appear.
+    pub tracked: Vec<String>,
     /// Whether a tabular policy has a layer for each step of the horizon.
     pub timed: bool,
     /// The regressions' function class.
@@ -164,6 +177,9 @@ impl Default for Settings {
             optimizer: None,
             hidden: None,
             start: None,
+            start_is_random: false,
+            has_own_discount: true,
+            tracked: Vec::new(),
             timed: false,
             class: Class::Usual,
             ridge: None,

@@ -51,6 +51,12 @@ pub struct Diagnostics {
     /// For a table, the mean variance of its advantages, which does not vanish as the policy becomes deterministic.
     #[serde(default)]
     pub advantage_variance: Option<f64>,
+    /// For a network's critic, the mean squared error of its values against their one-step targets, in units of the return.
+    #[serde(default)]
+    pub critic_loss: Option<f64>,
+    /// The mean entropy of the policy that is being trained, in nats.
+    #[serde(default)]
+    pub policy_entropy: Option<f64>,
     /// The χ² shift from the data to the policy.
     pub chi_square: f64,
     /// A bound on the distance from the optimum, where one holds.
@@ -100,4 +106,6 @@ pub(crate) struct Request {
     pub reserve: f64,
     /// For how many steps a network should keep its noise.
     pub hold: u32,
+    /// Whether a [probe](crate::ends) may take its place.
+    pub allows_probe: bool,
 }

@@ -1,5 +1,6 @@
 //! The number of episodes in a round of training.
 
+use crate::ends::Ends;
 use crate::problem::{Estimator, Problem};
 use crate::progress::{Clock, Request};
 use fitgrad_common::episodes::Episodes;
@@ -27,7 +28,7 @@ pub(crate) struct Lengths {
     /// The recent mean.
     pub mean: f64,
     /// The greatest mean of a recent round.
-    peak: f64,
+    pub peak: f64,
     pub longest: u32,
     /// How many episodes there have been, while all have ended by themselves at the same step; and then none.
     #[serde(default)]
@@ -63,9 +64,9 @@ impl Lengths {
     }
 
     /// The episodes that come nearest to `request` within the budget, as many for each lane.
-    pub(crate) fn batch(self, problem: &Problem, clock: Clock, request: &Request) -> Batch {
+    pub(crate) fn batch(self, problem: &Problem, clock: Clock, ends: Ends, request: &Request) -> Batch {
         let budget = problem.settings.budget;
-        let cut = problem.cut().min(request.cut.unwrap_or(u32::MAX));
+        let cut = ends.cut(problem).min(request.cut.unwrap_or(u32::MAX));
         let length = self.expected(cut);
         // A limit's price can swing a network back to its longest episodes at any round.
         let can_swing = !problem.is_tabular() && !problem.goal.limits.is_empty();
@@ -88,7 +89,7 @@ impl Lengths {
         let count = budget.episodes.map_or(count as u64, |all| {
             all.saturating_sub(clock.episodes + (request.reserve * all as f64).ceil() as u64).min(count as u64)
         });
-        Batch { count: count.max(1) as u32, cut: within_budget(problem, clock, cut), length }
+        Batch { count: count.max(1) as u32, cut: within_budget(problem, clock, ends, cut), length }
     }
 }
 
@@ -99,8 +100,8 @@ pub(crate) fn wanted_steps(problem: &Problem, request: &Request) -> f64 {
 }
 
 /// `cut`, or less where the environment has no limit of its own, so that a single episode could outlast the budget.
-pub(crate) fn within_budget(problem: &Problem, clock: Clock, cut: u32) -> u32 {
+pub(crate) fn within_budget(problem: &Problem, clock: Clock, ends: Ends, cut: u32) -> u32 {
     let Some(all) = problem.settings.budget.steps.filter(|_| problem.spec.time_limit.is_none()) else { return cut };
     let left = all.saturating_sub(clock.steps) as f64 + SPARE * all as f64;
-    cut.min(left.min(all as f64 / 4.0).max(100.0) as u32)
+    cut.min(left.min((all as f64 / 4.0).max(f64::from(ends.longest) + 1.0)).max(100.0) as u32)
 }

@@ -101,6 +101,9 @@ pub struct Plan {
     /// The episodes of a turn that begins in it, and the step at which each is cut.
     pub(crate) count: u32,
     pub(crate) cut: u32,
+    /// The later cut of a [probe](crate::ends), for one lane to take once. It is zero if none is due.
+    #[serde(default)]
+    pub(crate) probe: u32,
     pub(crate) behaviours: Behaviours,
 }
 
@@ -115,8 +118,9 @@ struct Turn {
     count: u32,
     cut: u32,
     hold: u32,
-    /// Whether the cut is an early one, which puts the lanes at different stages of their episodes.
-    is_staggered: bool,
+    /// Whether the cut is not the plan's: an early one, which puts the lanes at different stages of their episodes, or a probe's.
+    #[serde(alias = "is_staggered")]
+    has_own_cut: bool,
 }
 
 /// Where a lane is. The learner keeps one, and whoever orders the segments keeps one that is up to a window ahead.
@@ -127,6 +131,9 @@ pub struct Cursor {
     lanes: u32,
     /// The share of the usual cut that its next turn has, if that explores.
     cut_share: f64,
+    /// The cut of its last probe.
+    #[serde(default)]
+    probed: u32,
     /// The turn, once it has begun.
     turn: Option<Turn>,
     /// The episodes of that turn which are over, and the steps of the one under way.
@@ -167,22 +174,25 @@ impl Cursor {
     fn turn(&mut self, plan: &Plan) -> &Turn {
         let Behaviours { newest, trial, clone, exploration, holds } = &plan.behaviours;
         self.turn.get_or_insert_with(|| {
+            let is_probe = plan.probe > self.probed.max(plan.cut) && self.number.is_multiple_of(self.lanes.into());
             let (role, policy) = match (trial, clone) {
+                _ if is_probe => (Role::Exploring, None),
                 (_, Some(clone)) if is_clone_turn(self.number) => (Role::Trial, Some(clone)),
                 (Some(trial), _) if is_trial_turn(self.number) => (Role::Trial, Some(trial)),
                 _ if !is_trial_turn(self.number) && exploration.includes(self.number) => (Role::Exploring, None),
                 _ => (Role::Training, Some(newest)),
             };
             let (hold, share) = if role == Role::Exploring { (holds.of_turn(self.number), self.cut_share) } else { (1, 1.0) };
-            let cut = (share * f64::from(plan.cut)).ceil() as u32;
+            let cut = if is_probe { plan.probe } else { (share * f64::from(plan.cut)).ceil() as u32 };
+            self.probed = self.probed.max(cut);
             Turn {
                 role,
                 policy: policy.cloned(),
                 version: plan.version,
-                count: plan.count,
+                count: if is_probe { 1 } else { plan.count },
                 cut,
                 hold,
-                is_staggered: cut < plan.cut,
+                has_own_cut: cut != plan.cut,
             }
         })
     }
@@ -249,7 +259,8 @@ impl Stream {
     pub(crate) fn new(lanes: u32, first_turn: u64) -> Self {
         let lane = |lane: u32| {
             let cut_share = f64::from(lane + 1) / f64::from(lanes);
-            let cursor = Cursor { number: first_turn + u64::from(lane), lanes, cut_share, turn: None, ended: 0, taken: 0 };
+            let cursor =
+                Cursor { number: first_turn + u64::from(lane), lanes, cut_share, probed: 0, turn: None, ended: 0, taken: 0 };
             Lane { cursor, current: Arc::default(), ended: Vec::new() }
         };
         Self { windows: 0, lanes: (0..lanes).map(lane).collect(), plans: VecDeque::new(), is_closing: false }

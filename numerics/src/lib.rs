@@ -9,4 +9,5 @@ pub mod iterative;
 pub mod layers;
 mod normalised;
 pub mod simd;
+pub mod threads;
 pub mod vector;

@@ -3,6 +3,7 @@
 //! Each output is one chain of fused multiply-adds in a fixed order, so a row's result does not depend on which
 //! other rows share its batch. A general matrix library gives no such promise, and reproducible rollouts need it.
 
+use crate::threads::pooled;
 use pulp::{Arch, Simd, WithSimd};
 use rayon::prelude::*;
 use std::sync::LazyLock;
@@ -200,7 +201,7 @@ pub fn gram(rows: usize, width: usize, fill: impl Fn(usize, &mut [f32]) + Sync) 
     let pieces = (rows * width * width / (1 << 29)).clamp(1, 8);
     let parts: Vec<Vec<f64>> = match pieces {
         1 => vec![part(0..rows)],
-        _ => (0..pieces).into_par_iter().map(|i| part(rows * i / pieces..rows * (i + 1) / pieces)).collect(),
+        _ => pooled(|| (0..pieces).into_par_iter().map(|i| part(rows * i / pieces..rows * (i + 1) / pieces)).collect()),
     };
     ndarray::Array2::from_shape_fn((width, width), |(i, j)| parts.iter().map(|part| part[i.max(j) * width + i.min(j)]).sum())
 }

@@ -15,7 +15,7 @@ mod wire {
 pub use wire::{Frame, learner_client::LearnerClient, learner_server};
 
 /// The protocol's version. Peers of different versions refuse each other.
-pub const VERSION: &str = "5";
+pub const VERSION: &str = "6";
 /// The metadata key that carries [`VERSION`].
 pub const VERSION_KEY: &str = "fitgrad-protocol";
 /// The metadata key that carries an actor's name.

@@ -80,6 +80,8 @@ pub enum Answer {
     Hung,
     /// The order's history led to another observation, so its episode cannot go on here.
     Diverged,
+    /// Why it cannot make the environment of the setup. This is of no order, and the actor then leaves.
+    Unfit(Error),
 }
 
 /// An [`Answer`] to the order that begins with the episode `first`.
@@ -115,6 +117,7 @@ impl Report {
             }
             Answer::Failure(error) => report::Kind::Failure(error.to_string()),
             Answer::Diverged => report::Kind::Diverged(wire::Diverged {}),
+            Answer::Unfit(error) => report::Kind::Unfit(error.to_string()),
             Answer::Hung => report::Kind::Hung(wire::Restart {}),
         };
         wire::Report { first: self.first, kind: Some(kind) }.encode_to_vec().into()
@@ -131,6 +134,7 @@ impl Report {
             Some(report::Kind::Failure(text)) => Err(Error::Failure(text)),
             Some(report::Kind::Hung(_)) => Ok(Answer::Hung),
             Some(report::Kind::Diverged(_)) => Ok(Answer::Diverged),
+            Some(report::Kind::Unfit(text)) => Ok(Answer::Unfit(Error::Failure(text))),
             None => fail!("an empty report"),
         };
         Ok(Self { first, answer: answer.unwrap_or_else(Answer::Failure) })

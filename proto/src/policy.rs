@@ -56,6 +56,7 @@ fn pack_network(own: &Network, announced: &Spaces) -> wire::Network {
     let gaussian = match own.gaussian {
         Gaussian::Clipped => network::Gaussian::Clipped,
         Gaussian::Squashed => network::Gaussian::Squashed,
+        Gaussian::Uniform => network::Gaussian::Uniform,
     };
     let of_unit =
         |unit: &Option<Unit>| wire::Unit { centre: unit.map(|unit| unit.centre), size: unit.map_or(0.0, |unit| unit.size) };
@@ -82,6 +83,7 @@ fn unpack_network(own: wire::Network, announced: &VectorSpaces) -> Result<Networ
         gaussian: match own.gaussian() {
             network::Gaussian::Clipped => Gaussian::Clipped,
             network::Gaussian::Squashed => Gaussian::Squashed,
+            network::Gaussian::Uniform => Gaussian::Uniform,
         },
         spaces: own.spaces.map_or_else(|| Ok(announced.clone()), unpack_vectors)?,
         scaling: Scaling { shift: own.shift, scale: own.scale },

@@ -47,7 +47,7 @@ class Run:
     policy: Policy = field(repr=False)
     """The policy that was written."""
     history: list[dict[str, Any]] = field(repr=False)
-    """A record for each update, ready for `pandas.DataFrame`."""
+    """A record for each update, or ever fewer past 8,192, ready for `pandas.DataFrame`."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +92,7 @@ def train(
     out: File | None = None,
     resume: bool | None = None,
     env_arg: Mapping[str, Any] | Sequence[str] | str | None = None,
+    track: Words | None = None,
     data: Any = None,
     column: Mapping[str, Words] | Words | None = None,
     episodes_end: Literal["terminated", "truncated"] | None = None,
@@ -146,7 +147,8 @@ def train(
         callback: Called with the record of each update. If it returns `False`, the run stops.
         out: The run folder; by default a new one under `runs/`.
         resume: Go on from that folder's checkpoint.
-        env_arg: Keyword arguments for making a Gymnasium environment.
+        env_arg: Keyword arguments for making a Gymnasium environment, of any type that can be pickled.
+        track: Keys of its `info` whose totals in an episode are reported. `is_success` always is, as `success_rate`.
         data: A log: a path, a DataFrame, a dict of arrays or a Minari dataset.
         column: The log's own names for each role, as in `{"state": ["region", "age"]}`.
         episodes_end: How episodes end, in a log with no end flags.
@@ -161,9 +163,9 @@ def train(
         over: What "entropy", "coverage" and "imitation" are measured on: positions in the observation, or signals.
         bins: Measures those on a grid, with this many bins along each axis.
         range: The least and the greatest value of each signal, where no environment declares them.
-        discount: The discount of each later step; 0.99 by default.
+        discount: The discount of each later step. By default it is 0.99, and the plain reward is judged by the return.
         horizon: The number of steps that count.
-        policy: "tabular", "linear", "mlp", "mlp:64,64", or a policy to start from.
+        policy: "tabular", "linear", "mlp", "mlp:64,64", or a policy to fine-tune.
         estimator: "fitted" needs the fewest samples, and "variational" the least time for each.
         optimizer: By default, the one that suits the estimator.
         features: "tabular", "learned", "fourier", "tiles", "polynomial", "raw", or a table of features.
@@ -173,7 +175,7 @@ def train(
         delta: The variational estimator's δ.
         shadow_box: The variational estimator's bound on the shadow reward.
         caution: From a log alone, the standard errors by which values are marked down.
-        replay_size: The most MiB of vector episodes to keep.
+        replay_size: The most MiB of vector episodes to keep; by default 1,024, or less in a small container.
         prefer: What to save when actors outrun the learner.
         round_steps: The fewest steps between updates.
         learning: Numbers that shape how a network learns, by their names in docs/settings.md.
@@ -258,6 +260,7 @@ def evaluate(
     episodes: Real | None = None,
     greedy: bool | None = None,
     video: File | None = None,
+    track: Words | None = None,
     env_arg: Mapping[str, Any] | Sequence[str] | str | None = None,
     utility: Terms | None = None,
     limit: Amounts | None = None,

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import json
+import math
 import os
 import pickle
 import re
@@ -23,6 +24,8 @@ from ._utility import Array, OverPairs, call_flat
 
 # How actor processes are started.
 PROGRAM = [sys.executable, "-m", "fitgrad"]
+# What stands for a value of `env_arg` that travels as an object.
+OBJECT = "<a Python object>"
 
 
 @dataclasses.dataclass
@@ -48,23 +51,39 @@ def _is_path(value: Any) -> bool:
     return value is None or isinstance(value, str | os.PathLike)
 
 
+def _is_literal(value: Any) -> bool:
+    """Whether `value` comes back from its text as it is, type and all."""
+    if type(value) in (list, tuple):
+        return all(map(_is_literal, value))
+    if type(value) is dict:
+        return _is_literal(list(value.items()))
+    return value is None or type(value) in (bool, int, str) or type(value) is float and math.isfinite(value)
+
+
+def _take_arguments(options: dict[str, Any]) -> dict[str, Any]:
+    """Turns `env_arg` into text, which `run.toml` records. Returns the values that text cannot carry, which travel as objects."""
+    if not isinstance(arguments := options.get("env_arg"), Mapping):
+        return {}
+    plain = {key: item.tolist() if isinstance(item, np.generic) else item for key, item in arguments.items()}
+    options["env_arg"] = [f"{key}={item!r}" if _is_literal(item) else f"{key}={OBJECT}" for key, item in plain.items()]
+    return {key: item for key, item in plain.items() if not _is_literal(item)}
+
+
 def _take_env(options: dict[str, Any], objects: Objects) -> None:
     env = options.get("env")
-    if isinstance(arguments := options.get("env_arg"), Mapping):
-        plain = {key: item.tolist() if isinstance(item, np.generic) else item for key, item in arguments.items()}
-        options["env_arg"] = [f"{key}={item!r}" for key, item in plain.items()]
+    keywords = _take_arguments(options)
     if _is_path(env) and (not isinstance(env, str) or _native.is_built_in(env) or os.path.exists(env)):
         return
     # Gymnasium is slow to import, and built-in environments do without it.
     from ._gym import pickled
 
     if isinstance(env, str):
-        objects.factory = pickled(env.removeprefix("gym:"))
+        objects.factory = pickled(env.removeprefix("gym:"), keywords)
     elif callable(env):
-        objects.factory, options["env"] = pickled(env), f"gym:{getattr(env, '__name__', 'function')}"
+        objects.factory, options["env"] = pickled(env, keywords), f"gym:{getattr(env, '__name__', 'function')}"
     elif not hasattr(env, "step"):
         raise TypeError(f"env must be a name, an environment, or a class or function that makes one; got {env!r}")
-    elif arguments:
+    elif options.get("env_arg"):
         raise ValueError("`env_arg` is for making an environment, and this one is already made")
     else:
         options["env"] = f"gym:{type(getattr(env, 'unwrapped', env)).__name__}"
@@ -73,7 +92,7 @@ def _take_env(options: dict[str, Any], objects: Objects) -> None:
             options.update({"actors": 1} if "actors" in options else {})
             return
         try:
-            objects.factory = pickled(env)
+            objects.factory = pickled(env, {})
         except (TypeError, ValueError, pickle.PicklingError) as error:
             raise TypeError(
                 f"each actor needs a copy of env, which cannot be pickled ({error}); pass a function that makes it"

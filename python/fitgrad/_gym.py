@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import importlib
 import inspect
+import os
 import pickle
 import sys
 from collections.abc import Callable, Mapping
@@ -18,6 +19,7 @@ import numpy as np
 from gymnasium.envs.registration import load_env_creator
 
 from ._adapters import Reset, Step, first_reset, first_step
+from ._command import OBJECT
 from ._nesting import builder, leaves
 from ._spaces import Part, Run, Unsupported, of_actions, of_observations
 from ._video import Recorder
@@ -64,26 +66,29 @@ def _portable(spec: Any) -> Any:
     return spec
 
 
-def _registrations() -> dict[str, bytes]:
-    """Those that are not Gymnasium's own, and can be sent to another process."""
-    found = {}
-    for name, spec in gymnasium.registry.items():
-        if not str(spec.entry_point).startswith("gymnasium."):
-            with contextlib.suppress(AttributeError, TypeError, ValueError, pickle.PicklingError):
-                found[name] = cloudpickle.dumps(_portable(spec))
-    return found
+def _as_sent(spec: Any) -> bytes | None:
+    """A registration for another process, if it can be sent."""
+    try:
+        return bytes(cloudpickle.dumps(_portable(spec)))
+    except (AttributeError, TypeError, ValueError, pickle.PicklingError):
+        return None
 
 
-def pickled(env: Any) -> bytes:
-    """A function that makes `env` in another process, which has not run this one's code or registrations."""
-    registrations = _registrations() if callable(env) else {}
+def pickled(env: Any, keywords: Mapping[str, Any]) -> bytes:
+    """A function that makes `env` with these `keywords` in another process, which has not run this one's code or registrations."""
+    specs = gymnasium.registry.items() if callable(env) else ()
+    registrations = {name: sent for name, spec in specs if (sent := _as_sent(spec))}
     if isinstance(env, str):
         env = functools.partial(_make, _portable(gymnasium.registry[env]) if env in gymnasium.registry else env)
-    return pickle.dumps((sys.path, cloudpickle.dumps(env if callable(env) else functools.partial(_copy, env)), registrations))
+    function = functools.partial(env, **keywords) if callable(env) else functools.partial(_copy, env)
+    return pickle.dumps(([os.path.abspath(folder) for folder in sys.path], cloudpickle.dumps(function), registrations))
 
 
 def _call(function: Any, keywords: dict[str, Any], registrations: dict[str, bytes]) -> Any:
-    """The registrations are loaded only if `function` needs one, since each may import a module."""
+    """Calls `function` under the caller's `registrations`. Each may import a module, so new ids are loaded only if one is needed."""
+    for name in registrations.keys() & gymnasium.registry.keys():
+        if registrations[name] != _as_sent(gymnasium.registry[name]):
+            gymnasium.registry[name] = pickle.loads(registrations[name])
     try:
         return function(**keywords)
     except gymnasium.error.UnregisteredEnv:
@@ -100,18 +105,23 @@ def _literal(text: str) -> Any:
 
 
 def _open(name: str, arguments: list[str], factory: bytes, renders: bool) -> Any:
-    keywords = {key: _literal(value) for key, _, value in (argument.partition("=") for argument in arguments)}
+    pairs = [argument.partition("=")[::2] for argument in arguments]
+    keywords = {key: _literal(value) for key, value in pairs if value != OBJECT}
     try:
         function: Any = functools.partial(_make, name)
         registrations = {}
         if factory:
             path, code, registrations = pickle.loads(factory)
-            sys.path.extend(folder for folder in path if folder not in sys.path)
+            if path != [os.path.abspath(folder) for folder in sys.path]:
+                sys.path[:] = path + [folder for folder in sys.path if folder not in path]
             function = pickle.loads(code)
+        for key, value in pairs:
+            if value == OBJECT and key not in function.keywords:
+                raise Unsupported(f"`{key}` was a Python object, which a run folder cannot keep; pass `env` and `env_arg` again")
         if renders and any(
             p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values()
         ):
-            keywords.setdefault("render_mode", "rgb_array")
+            keywords.setdefault("render_mode", function.keywords.get("render_mode", "rgb_array"))
         return _call(function, keywords, registrations)
     except (gymnasium.error.Error, ModuleNotFoundError) as error:
         raise Unsupported(f"cannot make gym:{name}: {error}") from error
@@ -167,6 +177,16 @@ def _signals(wanted: list[str], info: Mapping[Any, Any], rewards: int) -> list[t
     return [(name, name if name in info else keys.get(name.lower(), name)) for name in names]
 
 
+def _time_limit(env: Any) -> int | None:
+    """The least that its registration or any wrapper declares."""
+    limits = [env.spec.max_episode_steps] if env.spec else []
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, gymnasium.wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
+        env = env.env
+    return min(filter(None, limits), default=None)
+
+
 def _describe(env: Any, signals: list[str], close: Callable[[], Any]) -> Made:
     _check(env)
     (axes, parts, texts), (slots, nesting) = of_observations(env.observation_space), of_actions(env.action_space)
@@ -182,8 +202,9 @@ def _describe(env: Any, signals: list[str], close: Callable[[], Any]) -> Made:
     notes = [f"the observation's `{name}` is text, and is left out" for name in texts]
     if rewards > 1:
         notes.append(f"the reward has {rewards} parts: the signals reward_0 to reward_{rewards - 1}, whose sum is `reward`")
-    limit = env.spec.max_episode_steps if env.spec else None
-    return Made(reset, step, close, masks, axes, parts, slots, nesting, _signals(signals, later, rewards), limit, notes)
+    return Made(
+        reset, step, close, masks, axes, parts, slots, nesting, _signals(signals, later, rewards), _time_limit(env), notes
+    )
 
 
 # The ids of the environments that are in use in this process.

@@ -36,13 +36,14 @@ impl Raised {
     /// Runs `call` with the GIL, unless something has been raised already.
     fn call<T>(&self, call: impl FnOnce(Python) -> PyResult<T>) -> Result<T> {
         self.check()?;
-        Python::attach(|py| {
-            py.check_signals().and_then(|()| call(py)).map_err(|raised| {
-                let is_interrupt = raised.is_instance_of::<PyKeyboardInterrupt>(py);
-                let error = if is_interrupt { Error::Interrupted } else { Error::Failure(raised.to_string()) };
-                self.slot().get_or_insert((raised, error)).1.clone()
-            })
-        })
+        Python::attach(|py| py.check_signals().and_then(|()| call(py)).map_err(|raised| self.keep(py, raised)))
+    }
+
+    /// Keeps what was `raised`, unless something came before it. Returns the error that stops the command.
+    pub(crate) fn keep(&self, py: Python, raised: PyErr) -> Error {
+        let is_interrupt = raised.is_instance_of::<PyKeyboardInterrupt>(py);
+        let error = if is_interrupt { Error::Interrupted } else { Error::Failure(raised.to_string()) };
+        self.slot().get_or_insert((raised, error)).1.clone()
     }
 
     /// Calls `callback` with the JSON of each update's record. The run stops if that raises, or returns `False`.

@@ -32,7 +32,7 @@ fn main(py: Python, arguments: Vec<OsString>, program: Vec<OsString>) -> u8 {
         fitgrad::main(
             arguments,
             Context {
-                host: simulator::host(None),
+                host: simulator::host(None, Raised::default()),
                 is_hosted: simulator::is_registered,
                 program,
                 supervises_actor: true,
@@ -88,9 +88,10 @@ fn execute(py: Python, command: &str, keywords: &Bound<PyDict>, objects: Objects
             false => OwnUtility::OfPairs(Custom::maker(adapter, raised.clone())),
         };
         let context = Context {
-            has_actor_threads: instance.is_some(),
+            has_actor_threads: false,
+            steps_here: instance.is_some(),
             supervises_actor: false,
-            host: simulator::host(instance),
+            host: simulator::host(instance, raised.clone()),
             is_hosted: simulator::is_registered,
             shows_progress: bar.is_some(),
             observers: bar.map(|bar| raised.bar(bar)).into_iter().chain(callback.map(|call| raised.callback(call))).collect(),

@@ -27,12 +27,14 @@ pub(crate) struct Policy {
     element: Element,
     schema: Option<Schema>,
     trained_on: Option<Fingerprint>,
+    discount: Option<f64>,
 }
 
 impl Policy {
     pub(crate) fn stored(&self) -> Stored {
         let mut stored = Stored::new(self.agent.policy().clone(), self.must_be_sampled);
         (stored.schema, stored.trained_on) = (self.schema.clone(), self.trained_on.clone());
+        stored.discount = self.discount;
         stored
     }
 
@@ -50,13 +52,13 @@ fn flags(mask: &Bound<PyAny>) -> PyResult<Vec<bool>> {
 impl Policy {
     #[new]
     fn new(path: PathBuf, seed: u64) -> PyResult<Self> {
-        let Stored { policy, must_be_sampled, schema, trained_on, .. } = Stored::open(&path).map_err(exception)?;
+        let Stored { policy, must_be_sampled, schema, trained_on, discount, .. } = Stored::open(&path).map_err(exception)?;
         // Anything but a declared type is kept in doubles, so that nothing is rounded.
         let element = match &policy {
             policy::Policy::Network(network) if !network.spaces.parts.is_empty() => network.spaces.element(),
             _ => Element::Double,
         };
-        Ok(Self { agent: Agent::new(policy, seed), must_be_sampled, element, schema, trained_on })
+        Ok(Self { agent: Agent::new(policy, seed), must_be_sampled, element, schema, trained_on, discount })
     }
 
     fn save(&self, path: PathBuf) -> PyResult<()> {

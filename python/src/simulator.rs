@@ -1,6 +1,8 @@
 //! Steps a Gymnasium environment. `fitgrad._gym` makes and describes it; each step is one call from here.
 
+use crate::callbacks::Raised;
 use crate::numbers::{push, push_doubles, push_flags};
+use fitgrad::SUCCESS;
 use fitgrad_actor::environments::{Description, Environment, Host, Seat};
 use fitgrad_common::actions::{Form, Slot};
 use fitgrad_common::observations::Element;
@@ -8,7 +10,7 @@ use fitgrad_common::signals::{ABSENT, Signal};
 use fitgrad_common::spaces::{Axis, Part};
 use fitgrad_common::{Error, Result};
 use numpy::PyArray1;
-use pyo3::exceptions::PyTypeError;
+use pyo3::exceptions::{PyKeyboardInterrupt, PyTypeError};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyString};
@@ -48,12 +50,22 @@ fn traceback(py: Python, error: &PyErr) -> String {
     format!("{}{error}", frames.unwrap_or_default())
 }
 
-fn attached(call: impl FnOnce(Python) -> PyResult<()>) -> Result<()> {
-    Python::attach(|py| call(py).map_err(|error| Error::Failure(format!("the environment failed:\n{}", traceback(py, &error)))))
+/// An environment, and where a Ctrl-C that lands in its code is kept.
+struct Simulator(Made, Raised);
+
+impl Simulator {
+    fn attached(&self, call: impl FnOnce(Python, &Made) -> PyResult<()>) -> Result<()> {
+        Python::attach(|py| {
+            call(py, &self.0).map_err(|error| match error.is_instance_of::<PyKeyboardInterrupt>(py) {
+                true => self.1.keep(py, error),
+                false => Error::Failure(format!("the environment failed:\n{}", traceback(py, &error))),
+            })
+        })
+    }
 }
 
 /// Makes Gymnasium environments, or lends this one `instance`.
-pub(crate) fn host(instance: Option<Py<PyAny>>) -> Host {
+pub(crate) fn host(instance: Option<Py<PyAny>>, raised: Raised) -> Host {
     let told = Once::new();
     Arc::new(move |hosted| {
         Python::attach(|py| {
@@ -68,7 +80,7 @@ pub(crate) fn host(instance: Option<Py<PyAny>>) -> Host {
             }
             let made: Made = made.extract().map_err(|error: PyErr| Error::Failure(error.to_string()))?;
             told.call_once(|| made.notes.iter().for_each(|note| tracing::info!(target: "fitgrad", "{note}")));
-            Ok(Box::new(made) as _)
+            Ok(Box::new(Simulator(made, raised.clone())) as _)
         })
     })
 }
@@ -102,6 +114,10 @@ impl Made {
         push_doubles(&reward, &mut seat.signals)?;
         for (given, (name, key)) in (1..).zip(&self.signals) {
             match info.get_item(key)?.filter(|value| !value.is_none()) {
+                // As in Stable-Baselines3, an episode's success is what its last step says.
+                Some(value) if name == SUCCESS => {
+                    seat.signals.push(f64::from((seat.terminated || seat.truncated) && value.is_truthy()?));
+                }
                 Some(value) if seat.signals.len() == given => {
                     push_doubles(&value, &mut seat.signals)?;
                     let [number] = &mut seat.signals[given..] else {
@@ -117,8 +133,9 @@ impl Made {
     }
 }
 
-impl Environment for Made {
+impl Environment for Simulator {
     fn describe(&self) -> Description {
+        let made = &self.0;
         let axis = |kind: &str, low: f64, high: f64| match kind {
             "choice" => Axis::Whole(low as i64, (high - low + 1.0) as u32),
             _ => Axis::between(low, high),
@@ -136,29 +153,29 @@ impl Environment for Made {
             };
             Part { name, shape, element }
         };
-        let names = ["reward"].into_iter().chain(self.signals.iter().map(|signal| signal.0.as_str()));
+        let names = ["reward"].into_iter().chain(made.signals.iter().map(|signal| signal.0.as_str()));
         Description {
-            axes: expand(&self.axes, axis),
-            parts: self.parts.iter().cloned().map(part).collect(),
-            action: Form { slots: expand(&self.slots, slot), nesting: self.nesting.clone() },
+            axes: expand(&made.axes, axis),
+            parts: made.parts.iter().cloned().map(part).collect(),
+            action: Form { slots: expand(&made.slots, slot), nesting: made.nesting.clone() },
             signals: names.map(|name| Signal::new(name, None)).collect(),
-            time_limit: self.time_limit,
+            time_limit: made.time_limit,
         }
     }
 
     fn reset(&mut self, seat: &mut Seat, seed: u32) -> Result<()> {
-        attached(|py| {
-            let answer = self.reset.bind(py).call((), Some(&[(intern!(py, "seed"), seed)].into_py_dict(py)?))?;
+        self.attached(|py, made| {
+            let answer = made.reset.bind(py).call((), Some(&[(intern!(py, "seed"), seed)].into_py_dict(py)?))?;
             let (observation, info): (Bound<PyAny>, Bound<PyDict>) = answer.extract()?;
-            self.show(&observation, &info, seat)
+            made.show(&observation, &info, seat)
         })
     }
 
     fn step(&mut self, seats: &mut [Seat]) -> Result<()> {
-        attached(|py| seats.iter_mut().try_for_each(|seat| self.step_one(py, seat)))
+        self.attached(|py, made| seats.iter_mut().try_for_each(|seat| made.step_one(py, seat)))
     }
 
     fn close(&mut self) -> Result<()> {
-        attached(|py| self.close.call0(py).map(drop))
+        self.attached(|py, made| made.close.call0(py).map(drop))
     }
 }

@@ -83,7 +83,7 @@ class Flaky(gymnasium.Env):
         bounds = np.float32(json.loads(os.environ.get("FLAKY_BOUNDS", "[1, 1]")))
         self.observation_space, self.length, self.pause = spaces.Box(-bounds, bounds), length, pause
         self.fault, self.after, self.cursed, self.steps, self.junk = fault, after, cursed, 0, []
-        if "actor" in sys.argv:
+        if "actor" in sys.argv and len(bounds) == 2:
             with open("actors", "a") as actors, open("servers", "a") as servers:
                 print(os.getpid(), file=actors)
                 print(subprocess.Popen(["sleep", "600"]).pid, file=servers)
@@ -100,6 +100,8 @@ class Flaky(gymnasium.Env):
     def step(self, action):
         self.time, self.steps, reward = self.time + 1, self.steps + 1, float(action == (self.shown[0] > 0))
         time.sleep(self.pause)
+        if self.fault == "drop" and self.steps >= self.after:
+            raise ConnectionError("the link is down")
         match self.fault if self.is_cursed or self.steps == self.after else None:
             case "raise":
                 raise RuntimeError("the solver diverged")

@@ -127,7 +127,8 @@ def test_a_simulator_with_one_seat_is_closed_and_leaves_nothing_behind(ending):
         assert json.loads(output)["steps"] > 0 and not Path("licence").exists()
     servers = Path("servers").read_text().split()
     eventually(lambda: not Path("licence").exists() and not any(map(is_running, servers)))
-    assert len(servers) == 2
+    # A simulator that has raised is closed, and made anew for the next try.
+    assert len(servers) > 2 if ending == "raise" else len(servers) == 2
 
 
 def test_a_refused_or_evaluated_simulator_is_closed():

@@ -68,6 +68,30 @@ def test_too_many_of_those_end_the_run_as_failed():
     assert result["stopped"] == "failed" and "the solver diverged" in result["error"] and "seed" in result["error"]
 
 
+def test_a_simulator_that_has_raised_is_made_anew():
+    command(f"train {RUN} --actors 1 --out calm")
+    done = command(f"train {RUN} --actors 1 --out run --env-arg fault=drop --env-arg after=700")
+    assert "the link is down" in done.stderr and json.loads(done.stdout)["failed_episodes"]["count"] == 0
+    assert policy("run") == policy("calm")
+
+
+def misfit():
+    """An actor for the run in `run`, whose simulator has other spaces."""
+    words = ["fitgrad", "actor", "--join", "run/join.toml", "--name", "misfit"]
+    return subprocess.Popen(words, env=os.environ | {"FLAKY_BOUNDS": "[1, 1, 1]"}, stderr=subprocess.PIPE, text=True)
+
+
+def test_an_actor_with_another_environment_is_refused_on_both_logs():
+    command(f"train {RUN} --actors 1 --out calm")
+    with subprocess.Popen(f"fitgrad learner {RUN} --out run".split(), stdout=subprocess.PIPE, stderr=subprocess.PIPE) as learner:
+        actor = misfit()
+        assert "differs from the learner's in its spaces" in actor.communicate()[1] and actor.returncode == 1
+        command("actor --join run/join.toml")
+        result, log = learner.communicate()
+    assert b"actor misfit is refused" in log and json.loads(result)["failed_episodes"]["count"] == 0
+    assert policy("run") == policy("calm")
+
+
 def test_a_resume_refuses_other_spaces(monkeypatch):
     command("train --env gym:oddities:Flaky-v0 --steps 300 --out run")
     written = policy("run")
@@ -78,7 +102,7 @@ def test_a_resume_refuses_other_spaces(monkeypatch):
 
 def test_an_episode_is_learned_from_before_it_ends():
     run = fitgrad.train(Flaky, env_arg={"length": 0}, discount=0.999, callback=lambda record: record["updates"] < 8)
-    assert run.history[-1]["steps"] == 2000 and run.history[-1]["episodes"] == 0 and run.history[-1]["utility"] is None
+    assert run.history[-1]["episodes"] == run.history[0]["episodes"] and run.history[-1]["utility"] is None
     assert run.history[-1]["gradient_norm"] > 0
 
 
@@ -111,7 +135,7 @@ def test_hangs_and_kills_in_the_middle_of_episodes_leave_the_policy_unchanged(se
     command(f"train {options} --actors 1 --out calm")
     line = f"fitgrad train {options} --actors 2 --out run --resume --checkpoint-every 0 --env-arg pause=0.0005"
     line += " --env-arg fault=hang --env-arg after=700"
-    learner, blows = subprocess.Popen(line.split()), 0
+    learner, blows, stranger = subprocess.Popen(line.split()), 0, misfit()
     while True:
         due = updates() + draw.randint(1, 3)
         eventually(lambda due=due, learner=learner: learner.poll() is not None or updates() >= due)
@@ -125,4 +149,9 @@ def test_hangs_and_kills_in_the_middle_of_episodes_leave_the_policy_unchanged(se
         else:
             subprocess.run(["kill", f"-{signal.SIGKILL}", str(draw.choice(pids("actors")[-2:]))], check=False)
         blows += 1
+        if stranger.poll() is not None:
+            stranger.communicate()
+            stranger = misfit()
+    stranger.terminate()
+    stranger.communicate()
     assert learner.returncode == 0 and blows > 1 and policy("run") == policy("calm")

@@ -9,7 +9,7 @@ import tomllib
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
-PROTOCOL = "5"
+PROTOCOL = "6"
 
 
 @pytest.fixture

@@ -126,7 +126,7 @@ def test_the_progress_bar_is_whole_at_80_columns():
 def chromium(run, flag):
     quiet = ["--no-sandbox", "--disable-gpu", "--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"]
     page = (run.out / "report.html").resolve().as_uri()
-    command = ["chromium", "--headless", *quiet, "--user-data-dir=profile", "--window-size=1150,2600", flag, page]
+    command = ["chromium", "--headless", *quiet, "--user-data-dir=profile", "--window-size=1150,3000", flag, page]
     return subprocess.run(command, check=True, capture_output=True, text=True, timeout=120).stdout
 
 

@@ -1,20 +1,17 @@
 //! `fitgrad collect`.
 
+use super::batches::Batches;
 use crate::context::{Context, Outcome};
 use crate::options::numbers::Count;
 use crate::options::{EnvOptions, Seed, TimeOptions};
 use crate::setup::open_policy;
-use crate::terminal::Progress;
 use clap::Args;
-use fitgrad_actor::rollout::Rollouts;
 use fitgrad_common::episodes::Episodes;
-use fitgrad_common::signals::Attendance;
-use fitgrad_common::work::{Hosted, Order};
+use fitgrad_common::work::Hosted;
 use fitgrad_common::{Result, refuse};
 use fitgrad_files::log;
 use serde::Deserialize;
 use std::path::PathBuf;
-use std::time::Instant;
 
 #[derive(Args, Deserialize)]
 pub(crate) struct Collect {
@@ -41,28 +38,6 @@ pub(crate) struct Collect {
     seed: Seed,
 }
 
-/// Rolls out `total` episodes in batches, with progress. They are other episodes than training with the same seed has.
-pub(super) fn batches<'a>(
-    rollouts: &'a mut Rollouts,
-    total: u64,
-    cut: u32,
-    context: &'a Context,
-) -> impl Iterator<Item = Result<Episodes>> + 'a {
-    let (progress, mut done, mut count) = (Progress::new(true, 2.0), 0, 1);
-    let mut attendance = Attendance::default();
-    std::iter::from_fn(move || {
-        let (order, started) = (Order::new((1 << 62) + done, count.min(total - done) as u32, cut), Instant::now());
-        done += u64::from(order.count);
-        progress.show(done as f64 / total as f64, || format!("{done} of {total} episodes"));
-        (order.count > 0).then(|| {
-            let episodes = context.check().and_then(|()| rollouts.run(order))?;
-            count *= if episodes.step_count() < 50_000 && started.elapsed().as_millis() < 100 { 2 } else { 1 };
-            episodes.check(rollouts.spec())?;
-            attendance.observe(&rollouts.spec().signals, &episodes, done == total).map(|()| episodes)
-        })
-    })
-}
-
 impl Collect {
     pub(crate) fn run(self, mut context: Context) -> Result<Outcome> {
         if !["csv", "tsv", "parquet", "pq"].contains(&fitgrad_files::tables::extension(&self.out).as_str()) {
@@ -74,10 +49,17 @@ impl Collect {
         let (_, mut rollouts, policy) =
             self.env.rollouts(given, Hosted { signals, ..Hosted::default() }, self.seed.get(), &context)?;
         rollouts.follow(policy.clone(), false);
-        let (cut, mut steps) = (self.time.objective()?.cut(rollouts.spec().time_limit), 0);
+        let (objective, time_limit, mut steps) = (self.time.objective()?, rollouts.spec().time_limit, 0);
         let names: Vec<String> = rollouts.spec().signals.iter().map(|signal| signal.name.clone()).collect();
-        let counted = batches(&mut rollouts, self.episodes.0, cut, &context)
-            .inspect(|batch| steps += batch.as_ref().map_or(0, Episodes::step_count));
+        let counted = Batches::new(
+            &mut rollouts,
+            self.episodes.0,
+            objective.cut(time_limit),
+            objective.end(time_limit).is_some(),
+            &context,
+        )
+        .map(|batch| batch.map(|(episodes, _)| episodes))
+        .inspect(|batch| steps += batch.as_ref().map_or(0, Episodes::step_count));
         log::write(&self.out, &policy, &names, counted)?;
         let (log, episodes) = (self.out.display().to_string(), self.episodes.0);
         Ok(Outcome {

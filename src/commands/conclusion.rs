@@ -3,9 +3,9 @@
 use super::online::Run;
 use super::solve::totals;
 use crate::context::Outcome;
-use crate::run::findings::{add_report, add_totals, give_or_take};
 use crate::run::picture::Picture;
-use crate::setup::stored;
+use crate::run::results::{Results, with_error};
+use crate::run::{findings, journal};
 use crate::terminal::{number, table};
 use fitgrad_common::{Result, error::listed};
 use fitgrad_learner::assessment::Totals;
@@ -57,17 +57,20 @@ pub(super) fn conclude(run: &Run, stopped: &Result<Stop>) -> Result<Outcome> {
     let how_far =
         format!("{} steps, {} episodes, {} updates and {:.2} s", clock.steps, clock.episodes, clock.updates, run.seconds());
     let mut rows = vec![["stopped".into(), format!("{}, after {how_far}", result["stopped"].as_str().unwrap_or_default())]];
+    let results = Results { problem, seen: training.seen() };
     if let Some(report) = training.report() {
-        rows.extend(add_report(problem, report, &mut result));
+        rows.extend(results.add_report(report, &mut result));
     }
     // With no fresh episode there is only training's own estimate, which gets no interval.
     if training.report().is_none_or(|report| report.episodes == 0.0) {
         let (estimate, std_error) = if clock.updates > 0 { (found.utility, found.std_error) } else { (f64::NAN, f64::NAN) };
         result["utility"] = json!({ "estimate": estimate, "std_error": std_error, "lower": null, "upper": null });
-        add_totals(problem, &Totals::default(), &mut result);
+        results.add_totals(&Totals::default(), &mut result);
         rows.truncate(1);
-        rows.push(["estimated utility".into(), format!("{}, by training's own episodes", give_or_take(estimate, std_error))]);
+        rows.push(["estimated utility".into(), format!("{}, by training's own episodes", with_error(estimate, std_error))]);
+        result["aims_at_return"] = problem.aims_at_return().into();
     }
+    rows.splice(2..2, results.add_start(training.start_report(), &mut result));
     rows.extend(found.suboptimality_bound.map(|bound| ["suboptimality bound".into(), number(bound)]));
     rows.extend(found.suboptimality_estimate.map(|estimate| ["suboptimality estimate".into(), number(estimate)]));
     if let Some(exact) = run.exact() {
@@ -90,7 +93,10 @@ pub(super) fn conclude(run: &Run, stopped: &Result<Stop>) -> Result<Outcome> {
     if let Some(error) = stopped.as_ref().err().or(breach.as_ref()) {
         result["error"] = error.to_string().into();
     }
+    let mut found = findings::of_run(problem, training, &journal::read(&run.folder.path));
+    found.extend(run.damage.iter().map(|message| findings::Finding { kind: "damaged-replay", message: message.clone() }));
+    rows.extend(findings::add(&found, &mut result));
     let picture = Picture::new(problem, training.occupancy(), &run.trail);
-    rows.extend(run.folder.conclude(&stored(problem, training.policy(problem)), &picture, &mut result)?);
+    rows.extend(run.folder.conclude(&run.policy(), &picture, &mut result)?);
     Ok(Outcome { json: result, text: table(&rows) })
 }

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 pub type Options = Map<String, Value>;
 
 /// What a run chose where the user left the choice open. A resume keeps these even when it has a file of its own.
-const CHOSEN_BY_THE_RUN: [&str; 5] = ["policy", "features", "optimizer", "replay_size", "learning"];
+const CHOSEN_BY_THE_RUN: [&str; 7] = ["policy", "discount", "track", "features", "optimizer", "replay_size", "learning"];
 
 /// Policy gradients by double fitted iteration, for any concave utility of the occupancy measure.
 #[derive(Parser, Deserialize)]

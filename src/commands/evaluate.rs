@@ -1,18 +1,18 @@
 //! `fitgrad evaluate`.
 
-use super::collect::batches;
+use super::batches::Batches;
 use super::solve::totals;
 use crate::context::{Context, Outcome};
 use crate::goal::Origin;
 use crate::options::numbers::Count;
-use crate::options::{EnvOptions, GoalOptions, LogOptions, Seed};
-use crate::run::findings::add_report;
+use crate::options::{EnvOptions, GoalOptions, LogOptions, Seed, Tracking};
+use crate::run::{findings, results::Results};
 use crate::setup::{open_policy, places_of_rows};
 use crate::terminal::{number, table};
 use clap::Args;
 use fitgrad_common::work::{Hosted, Recipe};
 use fitgrad_common::{Result, policy::Policy};
-use fitgrad_learner::assessment::{Reading, Report, Seen, Tally};
+use fitgrad_learner::assessment::{Background, Reading, Report, Seen, Tally};
 use fitgrad_learner::markov::chain::Chain;
 use fitgrad_learner::problem::Settings;
 use fitgrad_learner::tabular::exact;
@@ -40,6 +40,9 @@ pub(crate) struct Evaluate {
     env: EnvOptions,
     #[command(flatten)]
     #[serde(flatten)]
+    tracking: Tracking,
+    #[command(flatten)]
+    #[serde(flatten)]
     goal: GoalOptions,
     #[command(flatten)]
     #[serde(flatten)]
@@ -56,15 +59,18 @@ impl Evaluate {
         }
         self.video.as_deref().map_or(Ok(()), super::require_new)?;
         let video = self.video.as_ref().map_or(String::new(), |path| path.display().to_string());
-        let wanted = Hosted { video, ..self.goal.wanted() };
+        let mut wanted = Hosted { video, ..self.goal.wanted() };
+        self.tracking.add_success();
+        let tracked = self.tracking.ask(&mut wanted);
         let (recipe, mut rollouts, policy) =
             self.env.rollouts(given.as_ref().map(|given| given.policy.clone()), wanted, self.seed.get(), &context)?;
         if let Policy::Tabular(policy) = &policy {
             self.goal.time.follow(policy);
         }
+        self.tracking.check(rollouts.spec())?;
         let problem = self.goal.problem(
             rollouts.spec().clone(),
-            Settings::default(),
+            Settings { tracked, ..Settings::default() },
             (Origin::Environment, &LogOptions::default()),
             &context,
         )?;
@@ -90,23 +96,32 @@ impl Evaluate {
         let cut = problem.cut();
         let (mut tally, mut seen, mut steps) = (Tally::new(&problem, cut), Seen::default(), 0);
         rollouts.follow(policy.clone(), self.greedy);
-        for batch in batches(&mut rollouts, self.episodes.0, cut, &context) {
-            let batch = batch?;
+        let is_declared = problem.objective.end(problem.spec.time_limit).is_some();
+        let mut batches =
+            Batches::new(&mut rollouts, self.episodes.0, cut, is_declared, &context).allowing(&problem.settings.tracked);
+        for batch in &mut batches {
+            let (batch, cut) = batch?;
+            tally.move_cut(cut);
             seen.observe(&problem.spec, &batch, cut);
             tally.add(&problem, &batch, cut, &seen);
             steps += batch.step_count();
         }
+        seen.attendance = batches.attendance().clone();
+        drop(batches);
         rollouts.close()?;
         let acting = match policy {
             Policy::Tabular(table) if self.greedy => Policy::Tabular(table.greedy()),
             policy => policy,
         };
-        let report = Report::new(&Reading::new(&problem, &acting, &tally, &seen));
+        let report = Report::new(&Reading::new(&problem, &acting, &tally, &seen), &Background::default());
         problem.goal.check()?;
-        rows.splice(0..0, add_report(&problem, &report, &mut result));
+        rows.splice(0..0, Results { problem: &problem, seen: &seen }.add_report(&report, &mut result));
+        let findings = findings::of_episodes(&problem, &seen, &report.totals);
+        rows.extend(findings::add(&findings, &mut result));
         let returns = report.totals.of(0);
         (result["mean_return"], result["std_error"], result["steps"]) =
             (json!(returns.mean()), json!(returns.std_error()), json!(steps));
+        result["return"]["std_error"] = json!(returns.std_error());
         if let Some(video) = self.video.map(|path| path.display().to_string()) {
             result["video"] = video.clone().into();
             rows.push(["video".into(), video]);

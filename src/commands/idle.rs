@@ -55,6 +55,7 @@ pub(super) fn refuse_idle(options: &Train, problem: &Problem) -> Result<()> {
             "an --env, or a network",
         ),
         ("A budget, --tolerance or --target-return", settings.budget != Budget::default(), has_env, "an --env"),
+        ("--track", !options.tracking.track.is_empty(), has_env, "an --env"),
         ("--round-steps", settings.round_steps != usual.round_steps, has_env, "an --env"),
         (
             "--parallel, --prefer or --step-timeout",

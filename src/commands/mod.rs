@@ -1,6 +1,7 @@
 //! A file for each command.
 
 mod actor;
+mod batches;
 mod collect;
 mod conclusion;
 pub(crate) mod config;

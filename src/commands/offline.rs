@@ -10,13 +10,13 @@ use crate::run::{
     folder::Folder,
     journal::{self, Journal, Seconds},
     picture::{Picture, Trail},
+    results::with_interval,
 };
 use crate::setup::stored;
 use crate::terminal::{number, table};
 use fitgrad_common::{Result, fail, policy::Policy, refuse, spaces::Spaces};
 use fitgrad_files::log::{Fingerprint, Reading};
 use fitgrad_learner::offline;
-use fitgrad_learner::offline::estimate::Interval;
 use fitgrad_learner::progress::Clock;
 use serde_json::json;
 use std::time::Instant;
@@ -64,8 +64,6 @@ pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Res
     let record = &journal::line(clock, Seconds { of_run: seconds, of_update: seconds }, &found.diagnostics);
     Journal::open(&folder.path, 0)?.record(record)?;
     context.notify(&Update { clock, diagnostics: &found.diagnostics, record, spent: Some(1.0), status: "" });
-    let readable =
-        |own: &Interval<f64>| format!("{}, likely between {} and {}", number(own.estimate), number(own.lower), number(own.upper));
     let mut result = json!({
         "steps": clock.steps, "episodes": clock.episodes, "updates": 1, "seconds": started.elapsed().as_secs_f64(),
         "stopped": if found.moved { "improved" } else { "no-evidence" }, "resumed_from_steps": 0, "suboptimality_bound": null,
@@ -77,8 +75,8 @@ pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Res
         ["log".into(), format!("{} episodes, {} steps", clock.episodes, clock.steps)],
         ["logged behaviour".into(), number(found.behaviour)],
         ["written".into(), verdict.into()],
-        ["its utility".into(), readable(&found.utility)],
-        ["its held-out gain".into(), readable(&found.gain)],
+        ["its utility".into(), with_interval(&found.utility)],
+        ["its held-out gain".into(), with_interval(&found.gain)],
     ];
     let mut written = stored(&problem, found.policy);
     (written.schema, written.trained_on) = (schema, found.moved.then_some(fingerprint));

@@ -14,14 +14,16 @@ use crate::run::{
     picture::Trail,
     truth::{Exact, TrueModel},
 };
+use crate::setup::stored;
 use crate::terminal::{Progress, brief, printable};
-use fitgrad_actor::rollout::Rollouts;
+use fitgrad_actor::rollout::{Cadence, Rollouts};
+use fitgrad_actor::worker::Worker;
 use fitgrad_cluster::fleet::{Fleet, GoOn};
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::work::{Hosted, Recipe};
 use fitgrad_common::{Error, Result};
-use fitgrad_files::log::Reading;
-use fitgrad_learner::problem::Problem;
+use fitgrad_files::{Stored, log::Reading};
+use fitgrad_learner::problem::{Problem, Settings};
 use fitgrad_learner::progress::{Collected, Stop};
 use fitgrad_learner::stored::{Checkpoint, Store};
 use fitgrad_learner::training::{Demand, Experience, Training};
@@ -41,12 +43,19 @@ pub(super) struct Run {
     pub resumed: (u64, f64),
     /// Where the fresh episodes have gone, or else the newest steps.
     pub trail: Trail,
+    /// What a resume has had to drop from the replay.
+    pub damage: Vec<String>,
 }
 
 pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Result<Outcome> {
     let started = Instant::now();
     Folder::check_free(&options)?;
-    let wanted = options.goal.wanted();
+    // A run that has begun keeps the signals that it has.
+    if !options.is_resumed() {
+        options.tracking.add_success();
+    }
+    let mut wanted = options.goal.wanted();
+    let tracked = options.tracking.ask(&mut wanted);
     let mut recipe = options.env.recipe(Hosted { as_vectors: wanted.as_vectors || shape.is_network(), ..wanted }, &context)?;
     // It is closed again before any actor opens its own.
     let open = |recipe: &Recipe| Rollouts::new(recipe, 0, &*context.host).map(|rollouts| rollouts.spec().clone());
@@ -62,9 +71,10 @@ pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Res
         spec = open(&recipe)?;
     }
     let is_hosted = matches!(recipe, Recipe::Hosted(_));
-    let settings = options.settings(shape, &spec.spaces)?;
+    options.tracking.check(&spec)?;
+    let settings = Settings { tracked, ..options.settings(shape, &spec.spaces)? };
     let problem = options.goal.problem(spec, settings, (Origin::Environment, &options.log), &context)?;
-    if !options.out.as_ref().is_some_and(|out| options.resume && out.join("run.toml").exists()) {
+    if !options.is_resumed() {
         refuse_idle(&options, &problem)?;
     }
     Training::check(&problem)?;
@@ -80,6 +90,7 @@ pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Res
         let Some(checkpoint) = checkpoint else {
             let training = context.interruptibly(|| {
                 let mut training = Training::new(&problem)?;
+                training.measure_start(&problem);
                 logged.map_or(Ok(()), |logged| training.head_start(&problem, &logged)).map(|()| training)
             })?;
             return Ok((store, training, (0, 0.0)));
@@ -94,9 +105,15 @@ pub(super) fn run(mut options: Train, shape: Shape, mut context: Context) -> Res
     let (store, training, resumed) = begin().inspect_err(|_: &Error| _ = reopened.map(JoinFile::close))?;
     folder.write("run.toml", &recorded.text)?;
     let (mut fleet, join_file) = network.open(&options.running, &folder, recipe, &problem, &training)?;
-    let mut run = Run { problem, training, folder, store, recorded, truth, started, resumed, trail: Trail::default() };
+    let damage = store.damage().to_vec();
+    let mut run = Run { problem, training, folder, store, recorded, truth, started, resumed, trail: Trail::default(), damage };
     let actors = options.running.actors.filter(|_| run.training.stop(&run.problem).is_none());
-    let names = (0..actors.map_or(0, |count| count.0)).map(|number| format!("local-{number}")).collect();
+    if actors.is_some() && context.steps_here {
+        let mut worker = Worker::new(context.host.clone(), Cadence::default());
+        fleet.house(Box::new(move |command, send| worker.obey(command, send)))?;
+    }
+    let names =
+        (0..actors.filter(|_| !context.steps_here).map_or(0, |count| count.0)).map(|number| format!("local-{number}")).collect();
     let mut children = Children::spawn(names, &join_file.path, &["--quiet"], is_hosted, &context)?;
 
     let stopped = match run.train(&mut fleet, &mut children, options.running.checkpoint_every.0, &mut context) {
@@ -140,7 +157,15 @@ impl Run {
         }
         let seconds = self.seconds();
         let checkpoint = Checkpoint::new(&mut self.training, &self.problem, &self.recorded.fingerprint, seconds)?;
-        self.store.save(checkpoint, &self.training)
+        self.store.save(checkpoint, &self.training)?;
+        self.folder.write_policy(&self.policy()).map(drop)
+    }
+
+    /// The policy to write now.
+    pub(super) fn policy(&self) -> Stored {
+        let mut policy = stored(&self.problem, self.training.policy(&self.problem));
+        policy.must_be_sampled = self.training.must_be_sampled(&self.problem);
+        policy
     }
 
     /// Collects what the next update needs, and makes it. Returns the time that it took.
@@ -186,11 +211,18 @@ impl Run {
             if let Some(stop) = self.training.stop(&self.problem) {
                 return Ok(stop);
             }
+            let updates = self.training.clock().updates;
             let took = self.update(fleet, &mut || children.supervise().map(|_| !(context.interrupted)()))?;
+            // A round that only measures, as the start's do, is no update.
+            if self.training.clock().updates == updates {
+                continue;
+            }
             let (exact, clock) = (self.publish(fleet, Some(took)), self.training.clock());
             let seconds = Seconds { of_run: self.seconds(), of_update: took.as_secs_f64() };
             let record = &journal::line_of(&self.problem, &self.training, seconds, exact.as_ref());
-            journal.record(record)?;
+            if journal::is_kept(clock.updates) || self.training.stop(&self.problem).is_some() {
+                journal.record(record)?;
+            }
             let spent = budget.spent(clock.steps, clock.episodes);
             progress.iter().for_each(|progress| progress.show(spent.unwrap_or(0.0), || self.status(fleet)));
             let is_asked_to_stop = !context.observers.is_empty()
@@ -223,11 +255,11 @@ impl Run {
         ];
         let (layout, signals) = (&self.problem.cells.layout, &self.problem.spec.signals);
         let is_limited = |signal: usize| self.problem.goal.limits.iter().any(|limit| limit.place == layout.signal(signal));
-        let mut others: Vec<usize> = (1..signals.len()).collect();
+        let mut others: Vec<usize> = self.training.seen().reported(&self.problem).skip(1).map(|(position, _)| position).collect();
         others.sort_by_key(|&signal| !is_limited(signal));
         let total = |signal: usize| format!("{} {}", printable(&signals[signal].name), brief(newest.of(signal).mean()));
         parts.extend(others.into_iter().map(total));
-        parts.push(format!("utility {}", brief(found.utility)));
+        parts.extend((!self.problem.aims_at_return()).then(|| format!("utility {}", brief(found.utility))));
         parts.extend(found.suboptimality_bound.map(|bound| format!("suboptimality ≤ {}", brief(bound))));
         parts.push(fleet.waiting.to_string());
         parts.push(format!("gradient variance {}", brief(found.gradient_variance)));

@@ -3,6 +3,7 @@
 use crate::commands::Command;
 use crate::commands::config::Config;
 use crate::options::train::Train;
+use crate::options::{SUCCESS, USUAL_DISCOUNT, numbers::Real};
 use fitgrad_common::error::Context;
 use fitgrad_common::{Result, refuse};
 use fitgrad_learner::learning::former;
@@ -30,11 +31,16 @@ fn checksum(path: &Path) -> io::Result<String> {
     Ok(format!("a file with checksum {:08x}", sum.crc32c()))
 }
 
+/// The settings that do not define the problem, beside those of [`Running`](crate::options::train::Running).
+const CHANGEABLE: [&str; 6] = ["replay_size", "prefer", "round_steps", "ridge", "delta", "shadow_box"];
+/// The numbers of `--learning` that give the networks their shapes. A resume may change the others.
+const SHAPING: [&str; 6] = ["width", "critic_layers", "critics", "atoms", "image_channels", "image_features"];
+
 /// The settings that a resume must keep.
 fn fixed(options: &Train) -> Result<Table> {
     let changeable = Table::try_from(&options.running).or_refuse("the settings")?;
     let all = Table::try_from(options).or_refuse("the settings")?;
-    Ok(all.into_iter().filter(|(key, _)| !changeable.contains_key(key)).collect())
+    Ok(all.into_iter().filter(|(key, _)| !changeable.contains_key(key) && !CHANGEABLE.contains(&key.as_str())).collect())
 }
 
 /// Every number that shapes how a network learns.
@@ -68,8 +74,11 @@ fn typed(fingerprint: &str) -> Result<Table> {
     let mut recorded: Table = fingerprint.parse().or_fail(SUBJECT)?;
     drop_former_settings(&mut recorded);
     match Config::from_options("train", recorded.try_into().or_fail(SUBJECT)?).or_fail(SUBJECT)?.command {
-        Command::Train(options) => {
-            let numbers = learning(&options)?.into_iter().map(|(name, value)| (format!("learning {name}"), value));
+        Command::Train(mut options) => {
+            options.goal.time.discount.get_or_insert(Real(USUAL_DISCOUNT));
+            options.tracking.track.retain(|key| key != SUCCESS);
+            let shaping = learning(&options)?.into_iter().filter(|(name, _)| SHAPING.contains(&name.as_str()));
+            let numbers = shaping.map(|(name, value)| (format!("learning {name}"), value));
             Ok(fixed(&options)?.into_iter().chain(numbers).collect())
         }
         _ => unreachable!("the command was named"),

@@ -203,6 +203,7 @@ impl GoalOptions {
                 goal.limits.push(Limit { name: name.to_owned(), place: place(name)?, value, per_episode });
             }
         }
+        let settings = Settings { has_own_discount: self.time.discount.is_some(), ..settings };
         Ok(Problem { spec, objective, cells, goal, settings })
     }
 }

@@ -4,7 +4,7 @@ pub(crate) mod numbers;
 pub(crate) mod train;
 
 use clap::{Args, ValueEnum};
-use numbers::{Amount, Count, Whole, parsed};
+use numbers::{Amount, Count, Real, Whole};
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 
@@ -17,6 +17,19 @@ pub(crate) struct EnvOptions {
     /// A keyword argument of a gym: environment
     #[arg(long, value_name = "NAME=VALUE")]
     pub env_arg: Vec<String>,
+}
+
+/// The key of `info` by which an environment says whether an episode has succeeded.
+pub const SUCCESS: &str = "is_success";
+/// The discount where none is given.
+pub(crate) const USUAL_DISCOUNT: f64 = 0.99;
+
+#[derive(Args, Clone, Default, Serialize, Deserialize)]
+#[command(next_help_heading = "Environment")]
+pub(crate) struct Tracking {
+    /// A key of a gym: environment's info, whose total in an episode is reported; is_success always is
+    #[arg(long, value_name = "KEY", value_delimiter = ',')]
+    pub track: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]
@@ -43,10 +56,9 @@ pub(crate) struct LogOptions {
 #[derive(Args, Clone, Serialize, Deserialize)]
 #[command(next_help_heading = "Goal")]
 pub(crate) struct TimeOptions {
-    /// The discount of each later step
-    #[arg(long, default_value_t = 0.99, allow_negative_numbers = true)]
-    #[serde(deserialize_with = "parsed")]
-    pub discount: f64,
+    /// The discount of each later step [default: 0.99, though the plain reward is then judged by an episode's return]
+    #[arg(long, allow_negative_numbers = true)]
+    pub discount: Option<Real>,
     /// The number of steps that count
     #[arg(long)]
     pub horizon: Option<Whole<0, { u32::MAX as u64 }>>,

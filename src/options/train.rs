@@ -1,7 +1,8 @@
 //! The options of `fitgrad train` and `fitgrad learner`.
 
 use crate::options::numbers::{Amount, Count, Real, Whole};
-use crate::options::{EnvOptions, GoalOptions, LogOptions, RegressionOptions, Seed};
+use crate::options::{EnvOptions, GoalOptions, LogOptions, RegressionOptions, Seed, Tracking};
+use crate::run::memory;
 use clap::{Args, ValueEnum};
 use fitgrad_common::columns::Schema;
 use fitgrad_common::error::Context as _;
@@ -54,6 +55,9 @@ pub(crate) struct Train {
     pub env: EnvOptions,
     #[command(flatten)]
     #[serde(flatten)]
+    pub tracking: Tracking,
+    #[command(flatten)]
+    #[serde(flatten)]
     pub log: LogOptions,
     #[command(flatten)]
     #[serde(flatten)]
@@ -90,9 +94,9 @@ pub(crate) struct Method {
     /// From a log alone, the standard errors by which values are marked down
     #[arg(long, default_value = "1")]
     pub caution: Amount,
-    /// The most vector episodes to keep
-    #[arg(long, value_name = "MIB", default_value = "1024")]
-    replay_size: Count,
+    /// The most vector episodes to keep [default: 1024, or 40% of a container's memory if that is less]
+    #[arg(long, value_name = "MIB")]
+    replay_size: Option<Count>,
     /// What to save when actors outrun the learner: with time, it does less with each step
     #[arg(long, default_value = "samples")]
     prefer: Preference,
@@ -111,7 +115,7 @@ pub(crate) struct Method {
     seed: Seed,
 }
 
-/// The settings that a resume may change.
+/// How a run is carried out. A resume may change any of these.
 #[derive(Args, Clone, Serialize, Deserialize)]
 #[command(next_help_heading = "Running")]
 pub(crate) struct Running {
@@ -227,7 +231,8 @@ impl Train {
             timed: method.time_in_state,
             delta: method.delta.0,
             shadow_box: method.shadow_box.0,
-            replay_bytes: (method.replay_size.0 as usize).saturating_mul(1 << 20),
+            replay_bytes: (method.replay_size.get_or_insert_with(|| Whole(memory::usual_replay())).0 as usize)
+                .saturating_mul(1 << 20),
             round_steps: method.round_steps.0,
             parallel: running.parallel.map_or(1, |parallel| parallel.0 as u32),
             prefers_time: method.prefer == Preference::Time,
@@ -243,7 +248,10 @@ impl Train {
         match (shape, spaces) {
             (Shape::Network(None), Spaces::Table(table)) => settings.hidden = Some(settings.usual_hidden(table.states.len())),
             (Shape::Network(hidden), _) => settings.hidden = hidden,
-            (Shape::Start(start), _) => settings.start = Some(start.policy.adapt(spaces)?),
+            (Shape::Start(start), _) => {
+                settings.start_is_random = start.must_be_sampled;
+                settings.start = Some(start.policy.adapt(spaces)?);
+            }
             (Shape::Usual | Shape::Table, _) => {}
         }
         Ok(settings)

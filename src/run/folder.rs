@@ -79,8 +79,8 @@ impl Folder {
         atomic(&path, |file| file.write_all(text.as_bytes())).or_fail(path.display())
     }
 
-    /// Writes the policy, the result and the report. Returns the rows that tell the user where they are.
-    pub(crate) fn conclude(&self, stored: &Stored, picture: &Picture, result: &mut Value) -> Result<[[String; 2]; 2]> {
+    /// Writes the policy, and returns the path to show.
+    pub(crate) fn write_policy(&self, stored: &Stored) -> Result<PathBuf> {
         let mut shown = self.path.join("policy.safetensors");
         // A finished run that is opened again keeps its file, whichever release wrote that.
         if !fitgrad_files::load_policy(&shown).is_ok_and(|there| there == stored.policy) {
@@ -90,6 +90,12 @@ impl Folder {
             shown.set_extension("csv");
             fitgrad_files::policy_table::write(table, &shown)?;
         }
+        Ok(shown)
+    }
+
+    /// Writes the policy, the result and the report. Returns the rows that tell the user where they are.
+    pub(crate) fn conclude(&self, stored: &Stored, picture: &Picture, result: &mut Value) -> Result<[[String; 2]; 2]> {
+        let shown = self.write_policy(stored)?;
         result["out"] = self.path.display().to_string().into();
         self.write("occupancy.json", &serde_json::to_string(picture).or_fail("the occupancy")?)?;
         self.write("result.json", &format!("{result:#}\n"))?;

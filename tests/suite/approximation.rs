@@ -105,7 +105,7 @@ fn a_written_policy_can_start_another_run() {
     let scratch = Scratch::new();
     let train = "train --env Pendulum-v1 --steps 1000 --learning early_steps=0";
     scratch.run(&format!("{train} --out first"));
-    scratch.run(&format!("{train} --policy first --seed 1 --out second"));
+    scratch.run(&format!("{train} --policy first --steps 6000 --seed 1 --out second"));
     let [first, second] = ["first", "second"].map(|run| match fitgrad::load_policy(&scratch.path(run)).unwrap() {
         Policy::Network(network) => network,
         Policy::Tabular(_) => panic!("a network was trained"),
@@ -134,7 +134,8 @@ fn a_setting_is_taken_from_a_flag_or_a_file_and_kept_by_a_resume() {
     let [a, b, c] = ["a", "b", "c"].map(|run| scratch.progress(run).last().unwrap()["gradient_norm"].clone());
     assert!(a == b && a != c);
     scratch.run("train --out a --resume --steps 900");
-    scratch.fails("train --out a --resume --learning batch=16", 2, &["--learning batch was 32"]);
+    scratch.fails("train --out a --resume --learning width=16", 2, &["--learning width was 0"]);
+    assert!(scratch.text("a/run.toml").contains("\nbatch = 32"));
     scratch.fails(&format!("{train} --learning bach=3"), 2, &["batch"]);
     scratch.fails(&format!("{train} --learning batch=0.5"), 2, &["whole number from 0"]);
     scratch.fails("train --env Taxi-v4 --learning batch=8", 2, &["table"]);
@@ -182,12 +183,12 @@ fn coverage_and_imitation_work_on_vectors() {
 #[test]
 fn a_limit_on_vectors_is_kept_by_a_policy_that_has_learned() {
     let scratch = Scratch::new();
-    let worths = [0, 1, 2].map(|seed| {
+    let worths = [0, 1, 2, 3, 4, 5].map(|seed| {
         scratch.run(&format!("train --env CartPole-v1 --limit reward=50 --steps 60000 --seed {seed} --out run{seed}"));
         at(&scratch.run(&format!("evaluate --env CartPole-v1 --policy run{seed} --episodes 2000")), "/utility/estimate")
     });
     assert!(worths.iter().all(|worth| *worth <= 50.0), "{worths:?}");
-    assert!(worths.iter().sum::<f64>() / 3.0 >= 25.0, "{worths:?}, where acting at random gives 19.5");
+    assert!(worths.iter().sum::<f64>() / 6.0 >= 25.0, "{worths:?}, where acting at random gives 19.5");
 }
 
 /// The value of u = ks + σε where s' = 0.8s + 0.5u + 0.3ε', the reward is -s² - u²/2, s₀ is standard normal and γ = 0.8.

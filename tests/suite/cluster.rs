@@ -105,7 +105,7 @@ fn no_actor_outlives_train_however_it_ends() {
 }
 
 #[test]
-fn a_resume_takes_a_larger_budget_and_no_other_change() {
+fn a_resume_takes_a_larger_budget_and_no_other_problem() {
     let scratch = Scratch::new();
     let first = scratch.run("train --env Taxi-v4 --steps 5000 --out run");
     scratch.fails("train --out run --resume --discount 0.9 --seed 2", 2, &["--discount was 0.99", "--seed"]);
@@ -129,6 +129,38 @@ fn a_damaged_checkpoint_gives_way_to_the_previous_one() {
     }
     ["bin", "previous"].iter().for_each(|name| scratch.write(&format!("run/checkpoint.{name}"), &newest));
     scratch.fails("train --out run --resume", 1, &["no sound checkpoint"]);
+}
+
+#[test]
+fn a_killed_run_has_a_policy_and_goes_on_without_a_damaged_part_of_its_replay() {
+    let scratch = Scratch::new();
+    let train =
+        scratch.spawn("train --env Pendulum-v1 --steps 1e6 --learning early_steps=0 --checkpoint-every 0 --out run", "log");
+    eventually("it has saved several shards", || scratch.progress("run").len() > 8);
+    drop(train);
+    assert!(at(&scratch.run("evaluate --env Pendulum-v1 --policy run --episodes 1"), "/steps") == 200.0);
+
+    let names = std::fs::read_dir(scratch.path("run/checkpoint.replay")).unwrap().map(|entry| entry.unwrap().file_name());
+    let oldest = names.filter_map(|name| name.into_string().ok()).find(|name| name.starts_with("0-")).unwrap();
+    let mut bytes = scratch.bytes(&format!("run/checkpoint.replay/{oldest}"));
+    bytes[200] ^= 1;
+    scratch.write(&format!("run/checkpoint.replay/{oldest}"), bytes);
+    let resumed = scratch.run("train --out run --resume --steps 6000 --replay-size 5 --prefer time");
+    assert!(at(&resumed, "/resumed_from_steps") >= 2000.0 && resumed["findings"].to_string().contains(&oldest), "{resumed}");
+    assert!(!scratch.run("train --out run --resume --steps 7000")["findings"].to_string().contains("damaged"));
+}
+
+#[test]
+fn a_long_journal_is_reported_to_its_end_and_cut_back_to_the_checkpoint() {
+    let scratch = Scratch::new();
+    scratch.run("train --env FrozenLake-v1 --steps 2000 --out run");
+    let last = scratch.progress("run").pop().unwrap();
+    let line = |number: u64| format!("{{\"updates\":{number},\"steps\":{number},\"return\":{}}}\n", number % 7);
+    scratch.write("run/progress.jsonl", (1..=300_001).map(line).collect::<String>());
+    scratch.run("report run");
+    assert!(scratch.bytes("run/report.html").len() < 100_000 && scratch.text("run/report.html").contains(">3e5<"));
+    scratch.run("train --out run --resume");
+    assert_eq!(scratch.progress("run").last().unwrap()["updates"], last["updates"]);
 }
 
 #[test]

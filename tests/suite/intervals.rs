@@ -102,7 +102,7 @@ fn one_episode_has_no_error_of_zero() {
         ["evaluate --env CartPole-v1 --episodes 1", "train --env CartPole-v1 --episodes 1", "train --env Taxi-v4 --episodes 2"]
     {
         let text = String::from_utf8(scratch.output(arguments).stdout).unwrap();
-        assert!(text.contains("utility") && !text.contains('±'), "{text}");
+        assert!((text.contains("mean return") || text.contains("utility")) && !text.contains('±'), "{text}");
     }
 }
 

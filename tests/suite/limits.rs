@@ -46,6 +46,18 @@ fn a_network_keeps_a_limit_on_frequent_and_rare_costs() {
 }
 
 #[test]
+fn a_network_is_calibrated_whichever_round_its_training_ends_with() {
+    for steps in (0..5).map(|rounds| 30_000 + 1900 * rounds) {
+        let mut known = Known::of_gamble(Gamble { chance: 1.0, loss: 0.0, ending: 0.0 }, 0.99);
+        let place = known.problem.cells.layout.signal(1);
+        known.problem.goal.limits.push(Limit { name: "cost".into(), place, value: 25.0, per_episode: false });
+        (known.problem.settings.class, known.problem.settings.budget.steps) = (Class::Learned, Some(steps));
+        let boldness = known.boldness(known.train(|_| {}).policy(&known.problem));
+        assert!((0.15..0.25).contains(&boldness), "{steps}: {boldness}");
+    }
+}
+
+#[test]
 fn a_cost_that_comes_only_at_the_end_is_kept_without_a_discount() {
     // Each of ten steps may earn 1, and the last one bills for them all.
     let row = |(step, used, action): (u32, u32, u32)| {

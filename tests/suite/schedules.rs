@@ -298,7 +298,7 @@ fn segments_add_up_to_the_episodes_that_one_batch_has() {
     for seed in 0..20 {
         let (mut cluster, mut random) =
             (Cluster::new(&world, 0.0, &Training::new(&world.problem).unwrap()), stream(seed, Purpose::Resample, 0));
-        cluster.dispatcher.ledger.post(Round { order, policy: policy.clone(), length: 1e-9 }.into());
+        cluster.dispatcher.ledger.post(Round { order, policy: policy.clone(), length: 1e-9, is_probe: false }.into());
         let collected = loop {
             match cluster.dispatcher.ledger.take(first) {
                 Some(collected) => break collected,
@@ -313,7 +313,7 @@ fn segments_add_up_to_the_episodes_that_one_batch_has() {
 fn one_episode(actors: u64) -> (Dispatcher, Report) {
     let (mut dispatcher, order, world) = (Dispatcher::default(), Order::new(0, 1, 5), World::new("Taxi-v4", 0.9, false));
     let policy = Policy::uniform(&world.problem.spec.spaces);
-    dispatcher.ledger.post(Round { order, policy: policy.clone(), length: 5.0 }.into());
+    dispatcher.ledger.post(Round { order, policy: policy.clone(), length: 5.0, is_probe: false }.into());
     (0..actors).for_each(|actor| dispatcher.join(actor, actor.to_string(), None).unwrap());
     (dispatcher, Report { first: 0, answer: Answer::Episodes(world.rollouts(0, policy).run(order).unwrap()) })
 }
@@ -359,7 +359,9 @@ fn one_broken_machine_gets_no_episode_replaced_and_all_of_them_end_the_run() {
     // The sound actor is busy with another job.
     let (mut dispatcher, _) = one_episode(2);
     let Assignment { order, policy, .. } = dispatcher.assign(Duration::ZERO).unwrap();
-    dispatcher.ledger.post(Round { order: Order { first: 1, ..order }, policy: (*policy).clone(), length: 5.0 }.into());
+    dispatcher
+        .ledger
+        .post(Round { order: Order { first: 1, ..order }, policy: (*policy).clone(), length: 5.0, is_probe: false }.into());
     assert_eq!([(); 3].map(|()| fail(&mut dispatcher)), [Some(Ok(())), Some(Ok(())), None]);
 
     let (mut dispatcher, _) = one_episode(2);

@@ -171,7 +171,7 @@ fn a_checkpoint_writes_only_new_episodes_and_drops_forgotten_ones() {
     assert!(shards(&scratch).is_superset(&first) && added.len() == 1 && added[0].starts_with("20-40-"), "{added:?}");
 
     std::fs::remove_file(scratch.path("run/checkpoint.replay").join(&added[0])).unwrap();
-    assert_eq!(scratch.run(&format!("{train} --steps 150000 --checkpoint-every 0"))["resumed_from_steps"], 4000);
+    assert_eq!(scratch.run(&format!("{train} --steps 150000 --checkpoint-every 0"))["resumed_from_steps"], 8000);
     let size = |name: &String| scratch.bytes(&format!("run/checkpoint.replay/{name}")).len();
     assert!(shards(&scratch).is_disjoint(&first) && shards(&scratch).iter().map(size).sum::<usize>() < 2 << 20);
     assert_eq!(scratch.run(&format!("{train} --steps 151000"))["resumed_from_steps"], 150_000);

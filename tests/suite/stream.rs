@@ -115,11 +115,11 @@ impl Run {
 
 #[test]
 fn an_exploring_episode_takes_up_newer_policies_and_a_judged_one_keeps_its_own() {
-    let mut run = Run::new(2, false);
+    let mut run = Run::new(5, false);
     run.hire(0);
-    let last = (0..12).map(|_| run.update()).last().unwrap();
+    let last = (0..24).map(|_| run.update()).last().unwrap();
     assert_eq!(run.training.clock().episodes, 0);
-    let [judged, exploring] = [0, 1].map(|lane| {
+    let [judged, exploring] = [4, 0].map(|lane| {
         let [Delivery::Segments(segments)] = &last[lane][..] else { panic!("a lane had one order") };
         segments[0].steps.actions.iter().sum::<f32>() / segments[0].steps.len() as f32
     });

@@ -5,8 +5,8 @@ use crate::environments::control::{State, Task};
 use fitgrad_common::episodes::{Episodes, VectorSteps};
 use fitgrad_common::observations::Observations;
 use fitgrad_common::policy::network::{Network, Pass};
-use fitgrad_common::random::{Purpose, Random, stream};
-use fitgrad_common::work::Order;
+use fitgrad_common::random::Random;
+use fitgrad_common::work::{Order, episode_random};
 
 const LANES: usize = 48;
 
@@ -21,7 +21,7 @@ struct Lane {
 pub(super) fn run(task: Task, policy: &Network, greedy: bool, seed: u64, order: Order) -> Episodes {
     let (count, axes) = (order.count as usize, policy.spaces.axes.len());
     let start = |episode: usize, room: usize| {
-        let mut random = stream(seed, Purpose::Episode, order.first + episode as u64);
+        let mut random = episode_random(seed, order.first + episode as u64);
         let mut observations = Vec::with_capacity((room + 1) * axes);
         let state = task.reset(&mut random);
         task.observe(&state, &mut observations);

@@ -20,6 +20,8 @@ use std::ops::Range;
 pub(super) struct Driver {
     environment: Box<dyn Environment>,
     is_closed: bool,
+    /// Whether its environment has failed, and may be in no state to go on.
+    pub is_broken: bool,
     spaces: VectorSpaces,
     slots: Vec<Slot>,
     mask_axes: Option<Range<usize>>,
@@ -90,6 +92,7 @@ impl Driver {
         let driver = Self {
             environment,
             is_closed: false,
+            is_broken: false,
             mask_axes: spaces.mask_axes(),
             spaces,
             slots,
@@ -197,7 +200,7 @@ impl Driver {
             vacate(seat);
             realise(&self.slots, action, &mut seat.action);
         }
-        self.environment.step(seats)
+        self.environment.step(seats).inspect_err(|_| self.is_broken = true)
     }
 
     /// Records the step that `rollout` has taken in the seat at `place`. If that ends its episode, returns the last segment.
@@ -218,7 +221,7 @@ impl Driver {
         let (random, seed) = episode_stream(seed, order.first + episode as u64);
         let mut steps = VectorSteps::default();
         vacate(&mut self.seats[place]);
-        self.environment.reset(&mut self.seats[place], seed)?;
+        self.environment.reset(&mut self.seats[place], seed).inspect_err(|_| self.is_broken = true)?;
         self.record(place, &mut steps)?;
         Ok(Rollout { episode, random, noise: Noise::default(), steps, taken: 0, sent: 0 })
     }

@@ -97,6 +97,11 @@ impl Rollouts {
         if let Engine::Simulators(all) = &mut self.engine { all.seat(simulator as usize, host).map(drop) } else { Ok(()) }
     }
 
+    /// Makes anew each simulator that has raised an error. Returns whether there was one.
+    pub fn mend(&mut self, host: &Host) -> Result<bool> {
+        if let Engine::Simulators(all) = &mut self.engine { all.mend(host) } else { Ok(false) }
+    }
+
     /// Runs an `order` that can pause, and sends its steps to `outlet`. Returns false if its history diverged.
     pub fn stream_pausing(&mut self, order: Order, placement: &Placement, host: &Host, outlet: Outlet) -> Result<bool> {
         let (work @ hosted::Work { policy: Policy::Network(_), .. }, Engine::Simulators(all)) = self.work(order) else {

@@ -3,8 +3,8 @@
 use fitgrad_common::episodes::{DONE, Episodes, Steps, TableSteps};
 use fitgrad_common::model::Model;
 use fitgrad_common::policy::Tabular;
-use fitgrad_common::random::{Purpose, Random, stream};
-use fitgrad_common::work::Order;
+use fitgrad_common::random::Random;
+use fitgrad_common::work::{Order, episode_random};
 use rand::Rng;
 use std::{ops::Range, sync::Arc};
 
@@ -102,7 +102,7 @@ impl Sampler {
     }
 
     fn begin(&self, seed: u64, episode: u64) -> (Random, usize) {
-        let mut random = stream(seed, Purpose::Episode, episode);
+        let mut random = episode_random(seed, episode);
         let state = self.start.draw(0, self.model.start.len() as u32, random.next_u64());
         (random, state as usize)
     }

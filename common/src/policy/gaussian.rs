@@ -13,6 +13,8 @@ pub enum Gaussian {
     Clipped,
     /// The network gives the deviations too, and tanh squashes an action into its bounds (Haarnoja and others, 2018).
     Squashed,
+    /// Acting at random: a component is uniform between its bounds. Such a network is neither trained nor written.
+    Uniform,
 }
 
 /// A squashed Gaussian's log deviation is `LEAST + SPAN × sigmoid(2 × output + 1)`, plus its component's own offset.
@@ -83,7 +85,7 @@ impl Component {
         let raw = self.raw(noise);
         match self.bounding {
             None => (raw, 1.0),
-            Some(Gaussian::Clipped) => (raw.clamp(-1.0, 1.0), f64::from(raw.abs() <= 1.0)),
+            Some(Gaussian::Clipped | Gaussian::Uniform) => (raw.clamp(-1.0, 1.0), f64::from(raw.abs() <= 1.0)),
             Some(Gaussian::Squashed) => {
                 let unit = 1.0 - 2.0 / (1.0 + f64::from((2.0 * raw as f32).exp()));
                 (unit, 1.0 - unit * unit)

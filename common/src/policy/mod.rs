@@ -14,6 +14,8 @@ pub use tabular::Tabular;
 
 use crate::spaces::Spaces;
 use crate::{Result, refuse};
+use fitgrad_numerics::layers::Activation;
+use gaussian::{Component, Gaussian};
 use serde::{Deserialize, Serialize};
 
 /// A rule for choosing actions.
@@ -27,12 +29,27 @@ pub enum Policy {
 }
 
 impl Policy {
-    /// The policy that acts at random: uniformly, or by a unit Gaussian over continuous actions.
+    /// The policy that acts at random: uniformly, but by a unit Gaussian for a real component that lacks a bound.
     pub fn uniform(spaces: &Spaces) -> Self {
         match spaces {
             Spaces::Table(table) => Self::Tabular(Tabular::uniform(table.clone(), 1)),
-            Spaces::Vector(spaces) => Self::Network(Network::new(spaces.clone(), &[], 0)),
+            Spaces::Vector(spaces) => {
+                Self::Network(Network { gaussian: Gaussian::Uniform, ..Network::new(spaces.clone(), &[], 0) })
+            }
         }
+    }
+
+    /// The nearest policy that a file can hold. A uniform component becomes the squashed Gaussian with the same mean and variance.
+    pub fn storable(self) -> Self {
+        /// tanh of a normal variable with this deviation has a variance of 1/3.
+        const DEVIATION: f32 = 0.8517;
+        let Self::Network(Network { gaussian: Gaussian::Uniform, spaces, .. }) = self else { return self };
+        let mut network = Network::of_kind(spaces, Vec::new(), &[], Activation::Tanh, Gaussian::Squashed, 0);
+        let usual = Component::new(0.0, 0.0, Some(0.0), None).log_deviation;
+        for j in 0..network.deviation_count() {
+            network.log_deviations_mut()[j] = if network.bounds(j).is_some() { DEVIATION.ln() } else { 0.0 } - usual;
+        }
+        Self::Network(network)
     }
 
     /// The states and actions that the policy is for.
@@ -79,4 +96,23 @@ pub enum Chosen {
     Probabilities(Vec<f32>),
     /// An action, as a network holds it.
     Actions(Vec<f32>),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::observations::Observations;
+    use crate::spaces::{Actions, Axis, VectorSpaces};
+
+    #[test]
+    fn random_actions_fill_each_quarter_of_their_bounds_alike() {
+        let spaces = Spaces::Vector(VectorSpaces::new(vec![Axis::Real(None)], Actions::Box(vec![Some((2.0, 6.0))])));
+        for (policy, tolerance) in [(Policy::uniform(&spaces), 0.005), (Policy::uniform(&spaces).storable(), 0.015)] {
+            let actions = Agent::new(policy, 0).act(&Observations::Singles(vec![0.0; 100_000]), Manner::default()).unwrap();
+            for quarter in [2.0, 3.0, 4.0, 5.0] {
+                let share = actions.iter().filter(|action| action.floor() == quarter).count() as f64 / actions.len() as f64;
+                assert!((share - 0.25).abs() < tolerance, "{quarter}: {share}");
+            }
+        }
+    }
 }

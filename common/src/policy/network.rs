@@ -11,6 +11,7 @@ use crate::with_numbers;
 use fitgrad_numerics::layers::convolution::{ConvolutionTape, Convolutions, Stage};
 use fitgrad_numerics::layers::{Activation, Mlp, Shape, Tape};
 use fitgrad_numerics::simd;
+use rand::RngExt;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
@@ -324,6 +325,11 @@ impl Network {
         let mut log_density: f64 = choices.map(|(choice, position)| f64::from(pick(&probabilities[choice], position))).sum();
         for (j, value) in values.iter_mut().enumerate() {
             let (centre, half) = self.unit(j);
+            if self.gaussian == Gaussian::Uniform && self.bounds(j).is_some() {
+                *value = (centre + half * random.as_deref_mut().map_or(0.0, |random| random.random_range(-1.0..1.0))) as f32;
+                log_density -= (2.0 * half).ln();
+                continue;
+            }
             let component = self.component(&outputs[probabilities.len()..], j);
             *value = (centre + half * component.recorded(random.as_deref_mut().map_or(0.0, normal))) as f32;
             log_density += self.explain(component, *value, j).1;

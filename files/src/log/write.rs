@@ -7,7 +7,8 @@ use fitgrad_common::actions::{Slot, places};
 use fitgrad_common::disk::atomic;
 use fitgrad_common::episodes::{Episodes, spans};
 use fitgrad_common::error::Context;
-use fitgrad_common::policy::Policy;
+use fitgrad_common::observations::Element;
+use fitgrad_common::policy::{Policy, gaussian::Gaussian};
 use fitgrad_common::spaces::Actions;
 use fitgrad_common::{Error, Result};
 use parquet::{arrow::ArrowWriter, basic::Compression, file::properties::WriterProperties};
@@ -101,8 +102,12 @@ fn columns(episodes: &Episodes, first: usize, policy: &Policy, names: &[String])
             let (all, width) = (episodes.vector(), policy.spaces.axes.len());
             for (name, ahead) in [("state", 0), ("next_state", 1)] {
                 for j in 0..width {
-                    let values = steps().map(|(episode, _, k)| all.observations.at((k + episode + ahead) * width + j) as f32);
-                    add(&format!("{name}_{j}"), Arc::new(Float32Array::from_iter_values(values)));
+                    let values = steps().map(|(episode, _, k)| all.observations.at((k + episode + ahead) * width + j));
+                    let column: ArrayRef = match all.observations.element() {
+                        Element::Double => Arc::new(Float64Array::from_iter_values(values)),
+                        _ => Arc::new(Float32Array::from_iter_values(values.map(|x| x as f32))),
+                    };
+                    add(&format!("{name}_{j}"), column);
                 }
             }
             match &policy.spaces.actions {
@@ -114,6 +119,10 @@ fn columns(episodes: &Episodes, first: usize, policy: &Policy, names: &[String])
                         let column: ArrayRef = match slot {
                             Slot::Choice { first, .. } => {
                                 Arc::new(Int64Array::from_iter_values(values.map(|x| first + x as i64)))
+                            }
+                            // A Gaussian's draw keeps its density only if it is not clipped. Random actions are logged as sent.
+                            Slot::Quantity { .. } if policy.gaussian == Gaussian::Uniform => {
+                                Arc::new(Float32Array::from_iter_values(values.map(|x| slot.filled(x) as f32)))
                             }
                             Slot::Quantity { .. } => Arc::new(Float32Array::from_iter_values(values)),
                         };

@@ -4,6 +4,7 @@
 //! of 3/n, and be at either end of a step's range, or lead to the best or worst known state of a table; that is added in quadrature. What follows a cut may be anything that the
 //! ranges allow, and is added on top.
 
+use super::background::Background;
 use super::tally::{Mean, Sums, Tally};
 use crate::markov::chain::Chain;
 use crate::markov::counts::Counts;
@@ -22,6 +23,8 @@ use serde::{Deserialize, Serialize};
 /// A table's own model serves if under [`THIN_SHARE`] of its occupancy is on pairs with fewer steps than this.
 const FEW_STEPS: f64 = 8.0;
 const THIN_SHARE: f64 = 0.1;
+/// Its estimate must also lie in the episodes' own interval, each end of which holds with this chance.
+const AGREEMENT: f64 = 0.995;
 /// The perturbations of that model behind the bias of a utility that is not linear.
 const BIAS_DRAWS: usize = 8;
 
@@ -66,13 +69,18 @@ struct Found {
 }
 
 impl Found {
-    /// How far under and over the estimate the truth may be, each with this `chance` of being no further.
-    fn reach(&self, rewards: Ranges, swings: [f64; 2], chance: f64) -> [f64; 2] {
+    /// How far sampling and curvature may have moved the estimate one way, with this `chance` of having moved it no further.
+    fn sampling(&self, chance: f64) -> f64 {
         let squares = self.errors.iter().map(|&(error, count)| match student(count, chance) {
             f64::INFINITY => f64::INFINITY,
             deviations => (deviations * error).powi(2),
         });
-        let sampling = (squares.sum::<f64>() + self.bias * self.bias).sqrt();
+        (squares.sum::<f64>() + self.bias * self.bias).sqrt()
+    }
+
+    /// How far under and over the estimate the truth may be, each with this `chance` of being no further.
+    fn reach(&self, rewards: Ranges, swings: [f64; 2], chance: f64) -> [f64; 2] {
+        let sampling = self.sampling(chance);
         let (usual, (low, high)) = (self.paid / self.mass, rewards.overall());
         // An end that comes early takes what the episode would have earned.
         let ending = if rewards.can_end() { [self.paid - rewards.last.0, rewards.last.1 - self.paid] } else { [0.0; 2] };
@@ -153,6 +161,11 @@ impl<'a> Reading<'a> {
         }
     }
 
+    /// The 95% interval of the mean return, in sight of the `background` of a run.
+    pub fn returns(&self, background: &Background) -> Interval<f64> {
+        background.interval(&self.tally.totals, self.ranges[0], self.longest.max(self.tally.cut()))
+    }
+
     /// The total behind `limit`. Past a time limit, where no episode goes, it is taken to go on as before.
     pub fn total(&self, limit: &Limit) -> Total {
         let rewards = limited_ranges(self.problem, limit, &self.ranges);
@@ -195,7 +208,14 @@ impl<'a> Reading<'a> {
             (Policy::Tabular(policy), Some(counts)) => self.on_model(utility, policy, counts),
             _ => None,
         };
-        on_model.or_else(|| Some(self.by_episodes(utility)))
+        // A model rests on the Markov assumption, so it gives way where the episodes themselves contradict it.
+        let by_episodes = self.by_episodes(utility);
+        let rewards = self.problem.cells.layout.reward_ranges(&by_episodes.tangent.shadow_reward, &self.ranges);
+        let [less, more] = by_episodes.unreached(rewards);
+        let doubt = by_episodes.sampling(AGREEMENT) + 1e-9 * by_episodes.value.abs();
+        let contradicts =
+            |model: &Found| model.value < by_episodes.value - doubt - less || model.value > by_episodes.value + doubt + more;
+        Some(on_model.filter(|model| !contradicts(model)).unwrap_or(by_episodes))
     }
 
     /// By the model of the fresh counts, which also knows what follows a cut.

@@ -3,6 +3,7 @@
 //! They give all that is reported of it, and show whether it keeps its limits, meets a target, or has converged. Tables and
 //! networks are assessed alike.
 
+mod background;
 mod estimate;
 pub(crate) mod margin;
 mod report;
@@ -10,11 +11,13 @@ mod samples;
 mod seen;
 mod tally;
 
+pub use background::Background;
 pub use estimate::{Reading, Total};
 pub use report::Report;
 pub use seen::Seen;
 pub use tally::{Mean, Tally, Totals};
 
+use crate::ends::Ends;
 use crate::problem::{Budget, Problem};
 use crate::progress::{Clock, Stop};
 use crate::rounds::{Batch, Lengths};
@@ -64,11 +67,11 @@ pub(crate) struct Assessment {
 }
 
 impl Assessment {
-    pub(crate) fn new(problem: &Problem, cause: Stop, policy: Policy, size: Size, began: Clock) -> Self {
+    pub(crate) fn new(problem: &Problem, cause: Stop, policy: Policy, size: Size, began: Clock, ends: Ends) -> Self {
         // Without a limit of the environment's own, two episodes could outlast the budget.
         let most = (size.most_steps / 2.0).min(size.most_length).max(100.0) as u32;
-        let mut tally =
-            Tally::new(problem, if problem.spec.time_limit.is_some() { problem.cut() } else { problem.cut().min(most) });
+        let most = if problem.spec.time_limit.is_some() { u32::MAX } else { most.max(ends.longest + 1) };
+        let mut tally = Tally::new(problem, ends.cut(problem).min(most));
         let limits = &problem.goal.limits;
         if size.steps.is_finite() && !limits.is_empty() && !limits.iter().any(|limit| limit.per_episode) {
             tally = tally.stratified(problem.objective.discount);

@@ -1,5 +1,6 @@
 //! What fresh episodes showed of a policy.
 
+use super::background::Background;
 use super::estimate::{Reading, Total};
 use super::tally::Totals;
 use crate::offline::estimate::Interval;
@@ -11,7 +12,10 @@ use serde::{Deserialize, Serialize};
 pub struct Report {
     /// The utility, with its 95% interval.
     pub utility: Interval<f64>,
-    /// The episodes behind it, some of which may have been cut early.
+    /// The mean return, with its 95% interval. A run of an earlier release has none.
+    #[serde(default)]
+    pub returns: Option<Interval<f64>>,
+    /// The episodes behind the utility, some of which may have been cut early.
     pub episodes: f64,
     /// The undiscounted totals of whole episodes.
     pub totals: Totals,
@@ -29,12 +33,13 @@ impl Total {
 }
 
 impl Report {
-    /// Reads a tally.
-    pub fn new(reading: &Reading) -> Self {
+    /// Reads a tally, in sight of the `background` of a run.
+    pub fn new(reading: &Reading, background: &Background) -> Self {
         let limits = &reading.problem.goal.limits;
         let found: Vec<Total> = limits.iter().map(|limit| reading.total(limit)).collect();
         Self {
             utility: reading.utility(),
+            returns: (reading.tally.totals.length.count > 0.0).then(|| reading.returns(background)),
             episodes: reading.tally.episodes as f64,
             totals: reading.tally.totals.clone(),
             breach: breach(limits, &found, reading.tally.totals.unfinished),

@@ -1,5 +1,6 @@
 //! What all of a run's episodes have shown of the values that signals take, and of how episodes end.
 
+use crate::problem::Problem;
 use fitgrad_common::episodes::{DONE, Episodes, Steps, spans};
 use fitgrad_common::signals::{Attendance, Ranges, Signal};
 use fitgrad_common::spaces::{Spaces, Spec};
@@ -13,8 +14,9 @@ pub struct Seen {
     own_limit: Option<u32>,
     /// A table's first start, and how many episodes have had it, or zero once one has had another.
     start: Option<(u32, f64)>,
+    /// Which signals have appeared.
     #[serde(default)]
-    pub(crate) attendance: Attendance,
+    pub attendance: Attendance,
 }
 
 impl Seen {
@@ -62,6 +64,19 @@ impl Seen {
             seen.union(declared)
         };
         spec.signals.iter().enumerate().map(of).collect()
+    }
+
+    /// The position and the name of each of `problem`'s signals, but for tracked keys that no step has had.
+    pub fn reported<'a>(&'a self, problem: &'a Problem) -> impl Iterator<Item = (usize, &'a str)> {
+        let signals = problem.spec.signals.iter().enumerate();
+        let shown = signals
+            .filter(|(position, signal)| self.attendance.has(*position) || !problem.settings.tracked.contains(&signal.name));
+        shown.map(|(position, signal)| (position, signal.name.as_str()))
+    }
+
+    /// The least and the greatest reward that any step has paid.
+    pub fn rewards(&self) -> Ranges {
+        self.ranges.first().copied().unwrap_or_default()
     }
 
     /// Whether every signal has kept to what is declared of it.

@@ -6,7 +6,7 @@ use crate::markov::counts::Counts;
 use crate::problem::Problem;
 use crate::utility::Utility;
 use fitgrad_common::episodes::{Episodes, spans};
-use fitgrad_common::spaces::Spaces;
+use fitgrad_common::spaces::{Actions, Spaces};
 use fitgrad_numerics::vector::{add_scaled, scaled};
 use serde::{Deserialize, Serialize};
 
@@ -42,10 +42,16 @@ impl Mean {
 
     /// Its standard error, which is NaN with fewer than two.
     pub fn std_error(self) -> f64 {
-        if self.count > 1.0 { (self.squares / (self.count - 1.0) / self.count).sqrt() } else { f64::NAN }
+        (self.variance() / self.count).sqrt()
     }
 
-    pub(super) fn greatest(self) -> f64 {
+    /// The variance of one episode's value, likewise.
+    pub(crate) fn variance(self) -> f64 {
+        if self.count > 1.0 { self.squares / (self.count - 1.0) } else { f64::NAN }
+    }
+
+    /// The greatest value of any episode.
+    pub fn greatest(self) -> f64 {
         self.greatest
     }
 }
@@ -60,6 +66,12 @@ pub struct Totals {
     /// How many were cut before the environment or a horizon had ended them.
     #[serde(default)]
     pub unfinished: f64,
+    /// How many terminated.
+    #[serde(default)]
+    pub terminated: f64,
+    /// For each real component of the action, the steps at which it was within a tenth of its range from a bound.
+    #[serde(default)]
+    pub at_bounds: Vec<f64>,
 }
 
 impl Totals {
@@ -72,6 +84,15 @@ impl Totals {
             totals.fill(0.0);
             span.for_each(|step| add_scaled(&mut totals, 1.0, episodes.signals(step)));
             self.signals.iter_mut().zip(&totals).for_each(|(mean, &total)| mean.add(total));
+        }
+    }
+
+    fn count_bounds(&mut self, actions: &Actions, episodes: &Episodes) {
+        self.at_bounds.resize(actions.bounds().len(), 0.0);
+        for action in episodes.vector().actions.chunks_exact(actions.width()).filter(|_| !actions.bounds().is_empty()) {
+            for ((count, bounds), &value) in self.at_bounds.iter_mut().zip(actions.bounds()).zip(actions.components(action)) {
+                *count += f64::from(bounds.is_some_and(|(low, high)| (value - low).min(high - value) <= 0.1 * (high - low)));
+            }
         }
     }
 
@@ -177,7 +198,17 @@ impl Tally {
         self
     }
 
-    pub(super) fn cut(&self) -> u32 {
+    /// Moves its only cut to `cut`, which no episode so far has reached.
+    pub fn move_cut(&mut self, cut: u32) {
+        self.cuts = vec![cut];
+    }
+
+    /// It, with no model of a table, so that its estimate is the episodes' own mean.
+    pub(crate) fn without_model(self) -> Self {
+        Self { counts: None, ..self }
+    }
+
+    pub(crate) fn cut(&self) -> u32 {
         self.cuts[self.cuts.len() - 1]
     }
 
@@ -192,10 +223,13 @@ impl Tally {
         let longest = seen.longest(self.cut());
         let (layout, objective) = (&problem.cells.layout, problem.objective);
         let (strata, places) = (self.cuts.partition_point(|&end| end <= cut), layout.pairs() + layout.signals - self.skipped);
-        let end = problem.spec.time_limit.into_iter().chain(objective.horizon).min();
+        let end = objective.end(problem.spec.time_limit);
         let is_whole = strata == self.cuts.len();
         if is_whole {
             self.totals.add(episodes, layout.signals, usize::MAX);
+            if let Spaces::Vector(spaces) = &problem.spec.spaces {
+                self.totals.count_bounds(&spaces.actions, episodes);
+            }
             self.samples.resize_with(layout.estimated, Samples::default);
             for (samples, (_, utility)) in self.samples.iter_mut().zip(problem.goal.sampled()) {
                 samples.add(utility, objective, episodes);
@@ -226,6 +260,7 @@ impl Tally {
             }
             if is_whole {
                 let has_ended = episodes.terminated(episode, &span);
+                self.totals.terminated += f64::from(has_ended);
                 self.totals.unfinished += f64::from(!has_ended && span.len() >= cut as usize && end.is_none_or(|end| cut < end));
                 let first_late = 3 * if has_ended { longest as usize } else { span.len() } / 4;
                 span.clone().skip(first_late).for_each(|step| visit(&mut group.late, 1.0, step));

@@ -75,6 +75,9 @@ pub(super) struct Categorical {
     /// The weight of the lowest member in this update: see [`member_weight`].
     #[serde(skip)]
     pub pessimism: f32,
+    /// The sum of the squared errors of the members' mean, and their number.
+    #[serde(skip)]
+    pub squared_errors: (f64, usize),
     #[serde(skip)]
     shards: Vec<Shard>,
 }
@@ -135,6 +138,7 @@ impl Categorical {
             image_features,
             atoms: None,
             pessimism: 0.0,
+            squared_errors: (0.0, 0),
             shards: Vec::new(),
         })
     }
@@ -233,6 +237,7 @@ impl Categorical {
             self.find_targets(shard, transitions, policy, temperature, settings);
             self.find_gradients(shard, transitions, policy);
         });
+        self.add_errors(&shards[0], &batch.shards[0].now);
         // Decay keeps probabilities from zero, which moves a mean in proportion to how far the atoms reach. Even ones span 1.
         let places = self.atoms().0.places();
         let decay = settings.decay / f64::from(places[places.len() - 1] - places[0]);
@@ -249,6 +254,18 @@ impl Categorical {
             self.vision.step(&mut policy.convolutions, &parts, rate, settings.decay);
         }
         self.shards = shards;
+    }
+
+    /// Adds the squared errors of the first few `pairs` of a `shard` that has been fitted. Those are a fair sample.
+    fn add_errors(&mut self, shard: &Shard, pairs: &Pairs) {
+        const ROWS: usize = 8;
+        for (row, (action, target)) in pairs.action_rows().zip(shard.targets.chunks_exact(self.atom_count)).take(ROWS).enumerate()
+        {
+            let (head, _) = self.heads_of(action).next().expect("an action was taken");
+            let wanted: f32 = target.iter().zip(self.atoms().0.places()).map(|(probability, place)| probability * place).sum();
+            self.squared_errors.0 += f64::from(wanted - value(&shard.workspace.means, row * self.heads + head)).powi(2);
+            self.squared_errors.1 += 1;
+        }
     }
 
     /// The distribution of reward + discount × (Q(next) + temperature × spare entropy), by the target networks.

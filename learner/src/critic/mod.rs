@@ -138,6 +138,13 @@ impl Critic {
         }
     }
 
+    /// The mean squared error of its values against their targets, over the minibatches since it was last asked. A table has none.
+    pub(crate) fn take_loss(&mut self) -> Option<f64> {
+        let Values::Categorical(critic) = &mut self.values else { return None };
+        let (sum, count) = std::mem::take(&mut critic.squared_errors);
+        (count > 0).then(|| sum / count as f64 * self.support.unit().powi(2))
+    }
+
     /// Writes a row for each of `pairs`: Q with each option in place of the one taken, and then its derivative by each real
     /// component. The values of a choice may all be off by one constant.
     pub(crate) fn action_values(&self, pairs: &Pairs, workspace: &mut Workspace, values: &mut Vec<f32>) {

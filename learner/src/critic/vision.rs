@@ -5,6 +5,7 @@ use crate::policy::ascent::averaging_rate;
 use fitgrad_common::policy::Network;
 use fitgrad_numerics::layers::Gradient;
 use fitgrad_numerics::layers::convolution::Convolutions;
+use fitgrad_numerics::threads::pooled;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -30,8 +31,10 @@ impl Vision {
         self.steps += 1;
         let pace = Pace { rate, following: averaging_rate(self.steps), ridge: 0.0, decay };
         let layers = convolutions.layers_mut().par_iter_mut().zip(self.average.layers_mut()).zip(&mut self.optimizers);
-        layers.enumerate().for_each(|(i, ((layer, average), optimizer))| {
-            optimizer.step(layer, average, &shards.iter().map(|shard| &shard[i]).collect::<Vec<_>>(), pace);
+        pooled(|| {
+            layers.enumerate().for_each(|(i, ((layer, average), optimizer))| {
+                optimizer.step(layer, average, &shards.iter().map(|shard| &shard[i]).collect::<Vec<_>>(), pace);
+            })
         });
     }
 }

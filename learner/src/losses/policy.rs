@@ -8,6 +8,9 @@ use fitgrad_common::policy::gaussian::Component;
 /// The pull on a clipped Gaussian's mean once it is half a range outside its bounds, where no gradient reaches it.
 pub(crate) const RESTRAINT: f64 = 0.3;
 
+/// An option that deserves to come back is treated as at least this likely. Otherwise one whose probability has rounded to zero never would.
+const LEAST_CHANCE: f32 = 1e-4;
+
 /// How a step differs from the plain gradient of E Q.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Shaping {
@@ -25,8 +28,10 @@ pub(crate) struct Draw {
 }
 
 /// Writes the derivatives by the logits of Σ p (value - temperature × log(p / prior)), and returns Σ p log(p / prior).
+/// An empty `mask` allows every option.
 pub(crate) fn softmax_derivatives(
     probabilities: &[f32],
+    mask: &[bool],
     prior: &[f64],
     values: &[f32],
     shaping: Shaping,
@@ -34,14 +39,16 @@ pub(crate) fn softmax_derivatives(
 ) -> f64 {
     let (mut divergence, mut mean) = (0.0, 0.0);
     for (((slope, &p), &value), &prior) in derivatives.iter_mut().zip(probabilities).zip(values).zip(prior) {
-        let log_ratio = if p > 0.0 { (p / (prior as f32).max(1e-30)).ln() } else { 0.0 };
+        let log_ratio = (p.max(1e-30) / (prior as f32).max(1e-30)).ln();
         *slope = value - shaping.temperature as f32 * log_ratio;
         divergence += p * log_ratio;
         mean += p * *slope;
     }
     let mut total = 0.0;
-    for (slope, &p) in derivatives.iter_mut().zip(probabilities) {
-        *slope = if p > 0.0 { p.powf(1.0 - shaping.naturalness as f32) * (*slope - mean) } else { 0.0 };
+    for (option, (slope, &p)) in derivatives.iter_mut().zip(probabilities).enumerate() {
+        let is_returning = shaping.naturalness > 0.0 && *slope > mean && mask.get(option) != Some(&false);
+        let chance = if is_returning { p.max(LEAST_CHANCE) } else { p };
+        *slope = if chance > 0.0 { chance.powf(1.0 - shaping.naturalness as f32) * (*slope - mean) } else { 0.0 };
         total += *slope;
     }
     // Moving all logits alike changes nothing, and would only let them drift.
@@ -107,11 +114,25 @@ mod tests {
         };
         let objective = |p: [f64; 3]| (0..3).map(|a| p[a] * (f64::from(values[a]) - 0.3 * (p[a] / prior[a]).ln())).sum::<f64>();
         let mut derivatives = [0.0; 3];
-        softmax_derivatives(&probabilities(0, 0.0).map(|p| p as f32), &prior, &values, SHAPING, &mut derivatives);
+        softmax_derivatives(&probabilities(0, 0.0).map(|p| p as f32), &[], &prior, &values, SHAPING, &mut derivatives);
         for (a, &slope) in derivatives.iter().enumerate() {
             let expected = (objective(probabilities(a, 1e-6)) - objective(probabilities(a, -1e-6))) / 2e-6;
             assert!((f64::from(slope) - expected).abs() < 1e-5, "{a}");
         }
+    }
+
+    #[test]
+    fn an_option_of_no_probability_comes_back_if_it_is_good_and_allowed() {
+        let (shaping, mut derivatives) = (Shaping { temperature: 0.0, naturalness: 0.5 }, [0.0; 4]);
+        softmax_derivatives(
+            &[1.0, 0.0, 0.0, 0.0],
+            &[true, true, true, false],
+            &[1.0; 4],
+            &[0.0, 1.0, -1.0, 1.0],
+            shaping,
+            &mut derivatives,
+        );
+        assert!(derivatives[1] > 0.0 && derivatives[2..] == [0.0, 0.0] && derivatives[0] == -derivatives[1], "{derivatives:?}");
     }
 
     #[test]

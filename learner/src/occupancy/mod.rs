@@ -36,6 +36,8 @@ pub(crate) struct Occupancy {
     pub gradient: Vec<f64>,
     /// The trace of its covariance over replays of this size.
     pub variance: f64,
+    /// The policy's mean entropy at the states of the steps.
+    pub entropy: f64,
 }
 
 /// The share that `weights` get in the policy's step. Noise has a large χ² or no positive mass, and so gets next to none.
@@ -52,6 +54,7 @@ impl Occupancy {
         let mut shard = Shard::default();
         data.write_states(&steps, policy, &mut shard.pairs);
         shard.evaluate(policy, critic, random);
+        let entropy = (0..count).map(|row| policy.entropy(&shard.sample, row)).sum::<f64>() / count as f64;
         let solution = critic.solve(&steps, &shard, inputs, random);
 
         let share = trusted_share(&solution.weights, settings.blend);
@@ -80,7 +83,7 @@ impl Occupancy {
             let change = shifted(&by_weights, 1.0, &by_values);
             variance += dot(&change, &change) / solution.errors.len() as f64;
         }
-        Self { steps, solution, sampler: WeightedSampler::new(clipped), share, gradient, variance }
+        Self { entropy, steps, solution, sampler: WeightedSampler::new(clipped), share, gradient, variance }
     }
 
     pub(crate) fn gauges(&self) -> Gauges {

@@ -12,6 +12,7 @@ use crate::uncertainty::Gauges;
 use fitgrad_common::Result;
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::Network;
+use fitgrad_numerics::threads::pooled;
 
 /// The policy to write, and what held-out episodes say of it.
 pub(crate) struct Climbed {
@@ -49,7 +50,7 @@ pub(crate) fn climb(problem: &Problem, episodes: &Episodes, continues: &[bool], 
         Ok(Verdict { gain: found.minus(&behaviour, asked), found, excess: excess.sum(), limited })
     };
     let learner = |fold: usize| OfflineLearner::new(problem, episodes.select(|episode| episode % 2 != fold));
-    let (first, second) = rayon::join(|| learner(0), || learner(1));
+    let (first, second) = pooled(|| rayon::join(|| learner(0), || learner(1)));
     let mut halves = [first?, second?];
     let (mut best, mut rungs) = (judge([&halves[0].clone, &halves[1].clone])?, 0);
     // This is the gain at the low end of a one-sided 95% interval, for a caution of 1.
@@ -66,7 +67,7 @@ pub(crate) fn climb(problem: &Problem, episodes: &Episodes, continues: &[bool], 
     for rung in u64::from(sharpness == 1.0)..=learning.offline_rungs {
         (asked.check)()?;
         let [first, second] = &mut halves;
-        let policies = rayon::join(|| climbed(first, rung), || climbed(second, rung));
+        let policies = pooled(|| rayon::join(|| climbed(first, rung), || climbed(second, rung)));
         let next = judge([&policies.0, &policies.1])?;
         if (-next.excess, sure(&next)) > (-best.excess, if rungs > 0 { sure(&best) } else { 0.0 }) {
             (best, rungs) = (next, rung + 1);

@@ -11,6 +11,7 @@ use fitgrad_numerics::dense::eigen;
 use fitgrad_numerics::floats::Floats;
 use fitgrad_numerics::layers::{Gradient, Layer, Mlp, Shape, convolution::Stage};
 use fitgrad_numerics::simd::{self, Left, WIDE_LANES};
+use fitgrad_numerics::threads::pooled;
 use ndarray::Array2;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -99,11 +100,13 @@ impl Soap {
     pub(crate) fn step(&mut self, network: &mut Mlp, average: &mut Mlp, parts: &[&Gradient], pace: Pace) {
         self.steps += 1;
         let layers = network.layers_mut().par_iter_mut().zip(average.layers_mut()).zip(&mut self.layers);
-        layers.enumerate().for_each(|(i, ((layer, average), moments))| {
-            if moments.add_up(parts.iter().map(|part| part.layer(i))) {
-                moments.step(layer, parts, self.steps, pace);
-            }
-            average.follow(layer, pace.following as f32);
+        pooled(|| {
+            layers.enumerate().for_each(|(i, ((layer, average), moments))| {
+                if moments.add_up(parts.iter().map(|part| part.layer(i))) {
+                    moments.step(layer, parts, self.steps, pace);
+                }
+                average.follow(layer, pace.following as f32);
+            })
         });
     }
 }

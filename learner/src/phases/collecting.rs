@@ -9,7 +9,6 @@ use crate::problem::{Estimator, Problem};
 use crate::progress::{Clock, Request};
 use crate::replay::numbered::{tabulate, vectorise};
 use crate::stream::{Behaviours, Cohort, Exploration, Holds, Role};
-use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::{Network, Policy};
 use fitgrad_common::spaces::Spaces;
 use std::borrow::Cow;
@@ -45,9 +44,9 @@ impl NetworkLearner {
         }
     }
 
-    /// Held noise finds rewards that are far away, and spoils fine control. So it is used as often as episodes miss the reward.
+    /// Held noise spoils fine control, so it is used only while episodes miss the reward.
     fn holds(&self, problem: &Problem) -> Holds {
-        Holds { longest: problem.settings.learning.longest_hold, share: self.schedule.ties.share }
+        Holds { longest: problem.settings.learning.longest_hold, share: self.schedule.ties.held_share() }
     }
 
     /// The role and the network of the next round.
@@ -88,17 +87,25 @@ impl NetworkLearner {
             reserve: if matches!(phase, Phase::WarmUp | Phase::Train) { self.schedule.trial_share(problem) } else { 0.0 },
             cut: self.dual.cut(problem, self.schedule.longest),
             hold: if role == Role::Exploring { self.holds(problem).of_turn(clock.updates) } else { 1 },
+            allows_probe: role != Role::Trial && self.has_judged() && matches!(phase, Phase::WarmUp | Phase::Train),
         }
     }
 
-    /// The `episodes` of the round that was requested at `clock`, as vectors.
-    pub(crate) fn cohort<'a>(&self, problem: &Problem, clock: Clock, episodes: &'a Episodes, cut: u32) -> Cohort<'a> {
+    /// The `round` that was requested at `clock`, with its role and its episodes as vectors.
+    pub(crate) fn cohort<'a>(&self, problem: &Problem, clock: Clock, round: Cohort<'a>) -> Cohort<'a> {
         let (role, network) = self.round_behaviour(problem, clock);
         let episodes = match &problem.spec.spaces {
-            Spaces::Table(table) => Cow::Owned(vectorise(episodes, &tabulate(network, table))),
-            Spaces::Vector(_) => Cow::Borrowed(episodes),
+            Spaces::Table(table) => Cow::Owned(vectorise(&round.episodes, &tabulate(network, table))),
+            Spaces::Vector(_) => round.episodes,
         };
-        Cohort { role, policy: (role != Role::Exploring).then(|| Policy::Network(network.clone()).into()), cut, episodes }
+        let is_held = self.holds(problem).of_turn(clock.updates) > 1;
+        Cohort {
+            role,
+            policy: (role != Role::Exploring).then(|| Policy::Network(network.clone()).into()),
+            episodes,
+            is_held,
+            ..round
+        }
     }
 
     /// The policies for a window of the stream that begins at `clock`, unless the learner needs a round then.

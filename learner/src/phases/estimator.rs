@@ -23,6 +23,9 @@ use fitgrad_common::random::{Purpose, Random, stream};
 use fitgrad_common::spaces::Spaces;
 use serde::{Deserialize, Serialize};
 
+/// The critic's further minibatches before a policy that was given first moves. Values take about this many to span a horizon.
+const EVALUATION_MINIBATCHES: u64 = 2000;
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) enum AnyEstimator {
     Fitted(Box<Agent>),
@@ -73,6 +76,18 @@ impl NetworkLearner {
         }
     }
 
+    /// Keeps the `episodes` of the `policy` that the run starts from, which serve a warm-up as any others do.
+    pub(crate) fn absorb_start(&mut self, problem: &Problem, policy: &Policy, episodes: &Episodes, replay: &mut Replay) {
+        // Actions over bounds that are far too wide give rewards that would swamp all others.
+        if self.schedule.narrowing.is_none() && matches!(self.estimator, AnyEstimator::Fitted(_)) {
+            self.absorb(problem, policy, episodes, replay);
+            episodes.returns().into_iter().for_each(|total| self.schedule.ties.add(total, Some(false)));
+            if let Policy::Network(_) = policy {
+                self.rescale(&episodes.vector().observations);
+            }
+        }
+    }
+
     /// Updates the agent, once the dual player has a shadow reward.
     pub(super) fn fit(&mut self, problem: &Problem, clock: Clock, replay: &mut Replay, random: &mut Random) {
         if let Some(shadow_reward) = self.dual.shadow_reward(problem).filter(|_| replay.step_count() > 0) {
@@ -88,10 +103,15 @@ impl NetworkLearner {
         let steps = if agent.is_new() { replay.step_count() } else { clock.steps - self.schedule.trained_at };
         let progress = progress(problem, clock);
         let missing = self.schedule.ties.share;
+        let is_warming_up = self.schedule.is_warming_up(problem, clock);
+        let earned = minibatches_earned(problem, &self.policy, steps, clock.steps + self.schedule.logged_steps);
+        let is_first_move = !is_warming_up && std::mem::take(&mut self.schedule.is_as_given);
+        let minibatches = earned + if is_first_move { EVALUATION_MINIBATCHES } else { 0 };
         let work = Work {
-            minibatches: minibatches_earned(problem, &self.policy, steps, clock.steps + self.schedule.logged_steps),
-            critic_share: match self.schedule.is_warming_up(problem, clock) {
+            minibatches,
+            critic_share: match is_warming_up {
                 true => 1.0,
+                false if is_first_move => 1.0 - earned as f64 / minibatches as f64,
                 // The first values of a new critic are noise.
                 false if agent.is_new() => 0.5,
                 false => 0.0,
@@ -102,6 +122,7 @@ impl NetworkLearner {
         };
         let settings = Settings::new(problem, &self.policy, replay, work);
         self.gauges = agent.update(&mut self.policy, &data, &settings, random).gauges();
+        self.vitals = agent.vitals;
         self.schedule.trained_at = clock.steps;
         self.schedule.is_tried = false;
     }
@@ -129,6 +150,8 @@ impl NetworkLearner {
             entropy_weight: on_policy_entropy(&problem.goal, &problem.settings.learning),
         };
         self.gauges = estimator.update(fresh, &mut self.policy, random);
+        let surprise = episodes.vector().log_probabilities.iter().map(|&x| -f64::from(x)).sum::<f64>();
+        self.vitals = [None, Some(surprise / episodes.step_count() as f64)];
         // The variance-reduced recursion compares successive policies, so it gets a new scaling only between its epochs.
         if !is_new && (problem.settings.estimator == Estimator::Variational || estimator.recursion.relative_size(problem) > 1) {
             self.rescale(observations);

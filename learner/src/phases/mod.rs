@@ -7,6 +7,7 @@ pub(crate) mod outcomes;
 mod record;
 pub(crate) mod schedule;
 pub(crate) mod selection;
+mod sharpening;
 mod ties;
 mod trials;
 
@@ -48,6 +49,8 @@ pub(crate) struct NetworkLearner {
     moments: Moments,
     record: Record,
     gauges: Gauges,
+    /// The last update's `critic_loss` and `policy_entropy`.
+    vitals: [Option<f64>; 2],
 }
 
 fn for_actors(problem: &Problem, network: &Network) -> Policy {
@@ -67,10 +70,11 @@ impl NetworkLearner {
             estimator: AnyEstimator::new(problem, &policy, problem.objective.horizon)?,
             dual: Dual::new(problem),
             selection: Selection::default(),
-            schedule: Schedule { keeps_scaling, narrowing, ..Schedule::default() },
+            schedule: Schedule { keeps_scaling, is_as_given: keeps_scaling, narrowing, ..Schedule::default() },
             moments: Moments::new(&policy.scaling, 0.0),
             record: Record::default(),
             gauges: Gauges::default(),
+            vitals: [None; 2],
             policy,
         })
     }
@@ -157,9 +161,13 @@ impl NetworkLearner {
 
         for cohort in &harvest.cohorts {
             self.watch_lengths(problem, &cohort.episodes);
-            self.schedule.ties.observe(&cohort.episodes);
+            let returns = cohort.episodes.returns();
+            returns
+                .iter()
+                .for_each(|&total| self.schedule.ties.add(total, (cohort.role == Role::Exploring).then_some(cohort.is_held)));
+            self.schedule.sharpening.observe(returns.iter().sum::<f64>() / returns.len() as f64, cohort.role == Role::Trial);
             if let Some(Policy::Network(policy)) = cohort.policy.as_deref() {
-                self.judge(problem, clock, test, policy, cohort.role == Role::Trial, &cohort.episodes);
+                self.judge(problem, clock, test, policy, cohort);
             }
         }
         match self.estimator {

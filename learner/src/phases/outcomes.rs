@@ -45,6 +45,7 @@ pub(crate) fn outcomes(problem: &Problem, multipliers: &Multipliers, acting: &Ne
         measure: Measure { totals: goal.limits.iter().zip(&costs).map(mean).collect(), episodes: count },
         mean_length: episodes.step_count() as f64 / count,
         beyond,
+        cut_at: None,
         totals: spans(&episodes.lengths).map(|span| rewards[span].iter().sum()).collect(),
         values: spans(&episodes.lengths).map(|span| discounted(&rewards[span])).collect(),
         costs,

@@ -1,6 +1,7 @@
 //! The phases of a run, and how its budget is shared among them.
 
 use super::deadline::Deadline;
+use super::sharpening::Sharpening;
 use super::ties::Ties;
 use crate::policy::demonstrated::Cloned;
 use crate::policy::narrowing::Narrowing;
@@ -13,6 +14,8 @@ use serde::{Deserialize, Serialize};
 pub(super) const TRIAL_SHARE: f64 = 0.04;
 /// The greatest share of a budget that the warm-up takes.
 const WARM_UP_SHARE: f64 = 0.1;
+/// The same for a policy that was given, whose own episodes take the first tenth.
+const GIVEN_WARM_UP_SHARE: f64 = 0.15;
 /// A run with no budget counts as half over after this many steps.
 const HALF_WAY_STEPS: f64 = 200_000.0;
 
@@ -40,7 +43,10 @@ pub(crate) struct Schedule {
     pub trained_at: u64,
     /// Whether the policy has had a trial since then.
     pub is_tried: bool,
-    /// Whether any policy has had one.
+    /// Whether the last round was one of [`Phase::Select`].
+    #[serde(default)]
+    pub is_selecting: bool,
+    /// Whether any policy has had a trial.
     pub has_trials: bool,
     /// Whether the policy came with a scaling, which its weights were trained for.
     pub keeps_scaling: bool,
@@ -62,16 +68,25 @@ pub(crate) struct Schedule {
     pub deadline: Deadline,
     #[serde(default)]
     pub ties: Ties,
+    #[serde(default)]
+    pub sharpening: Sharpening,
+    /// The last policy that was tried with its randomness, since taking that away had hurt.
+    #[serde(default)]
+    pub unsharpened: Option<Network>,
+    /// Whether the policy is still the one that was given, whose values the critic must know before it moves.
+    #[serde(default)]
+    pub is_as_given: bool,
     /// The clone that imitation started from.
     #[serde(default)]
     pub cloned: Option<Cloned>,
 }
 
 impl Schedule {
-    /// The share of the budget that goes on the last trials. It holds whole long episodes, unless one is over a quarter.
+    /// The share of the budget that goes on the last trials. It holds whole long episodes, or none if one is over a quarter.
     pub(super) fn trial_share(&self, problem: &Problem) -> f64 {
         let share = TRIAL_SHARE.max(self.calibration_share);
         match problem.settings.budget.spent(self.longest.into(), 1) {
+            Some(one) if one > 0.25 && problem.goal.is_cumulative() => 0.0,
             Some(one) if one > 0.0 => ((share / one).round().max(1.0) * one).min(share.max(0.25)),
             Some(_) => share,
             None => 0.0,
@@ -86,7 +101,8 @@ impl Schedule {
 
     /// Whether the replay still has too few steps for the policy to move.
     pub(super) fn is_warming_up(&self, problem: &Problem, clock: Clock) -> bool {
-        let steps = problem.settings.learning.warm_up.min(WARM_UP_SHARE * planned_steps(problem, clock));
+        let share = if self.is_as_given { GIVEN_WARM_UP_SHARE } else { WARM_UP_SHARE };
+        let steps = problem.settings.learning.warm_up.min(share * planned_steps(problem, clock));
         ((clock.steps + self.logged_steps) as f64) < steps
     }
 }

@@ -13,6 +13,8 @@ pub(super) const DOUBT: f64 = 1.0;
 const CANDIDATES: usize = 5;
 /// Where only recent policies are kept, they are from this last share of the run.
 const CANDIDATE_WINDOW: f64 = 0.25;
+/// An earlier one stays while it beats all of those by this many standard errors.
+const COLLAPSE: f64 = 2.0;
 /// The variance of an episode's return is pooled over about this many episodes.
 const NOISE_EPISODES: f64 = 10.0;
 
@@ -35,6 +37,9 @@ pub(crate) struct Candidate {
     /// Whether it is the clone that imitation started from. That stays, and is written unless another is shown to be better.
     #[serde(default)]
     pub is_clone: bool,
+    /// The step at which some of its episodes were cut, if any were.
+    #[serde(default)]
+    pub cut_at: Option<u32>,
 }
 
 impl Candidate {
@@ -57,6 +62,8 @@ pub(crate) struct Outcomes {
     pub mean_length: f64,
     /// The mean of γᵗ at the cut, and of Σ γᵗ from there on. Both are zero for an episode that terminated.
     pub beyond: [f64; 2],
+    /// The step at which some of the episodes were cut, if any were.
+    pub cut_at: Option<u32>,
 }
 
 /// The recent variance of something that each episode gives.
@@ -155,11 +162,13 @@ impl Selection {
                 total: None,
                 limited: Vec::new(),
                 is_clone: false,
+                cut_at: None,
             });
             self.candidates.len() - 1
         });
         let candidate = &mut self.candidates[known];
         candidate.episodes += count;
+        candidate.cut_at = outcomes.cut_at.or(candidate.cut_at);
         let share = count / candidate.episodes;
         candidate.occupancy = scaled(1.0 - share, &candidate.occupancy);
         add_scaled(&mut candidate.occupancy, share, &outcomes.occupancy);
@@ -175,9 +184,15 @@ impl Selection {
         let has_outliers = problem.goal.sampled().any(|(_, utility)| utility.has_outliers());
         if problem.goal.is_cumulative() || has_outliers && problem.goal.is_of_distribution() && problem.goal.limits.is_empty() {
             let newest = self.candidates[self.candidates.len() - 1].made as f64;
-            // The one before the newest always stays, in case the newest has collapsed.
+            // The one before the newest always stays, and so does any that is far better than the later ones, in case those have collapsed.
             let old = self.candidates.iter().take_while(|candidate| (candidate.made as f64) < (1.0 - CANDIDATE_WINDOW) * newest);
-            self.candidates.drain(..old.count().min(self.candidates.len().saturating_sub(2)));
+            let old = old.count().min(self.candidates.len().saturating_sub(2));
+            let later = self.candidates[old..].iter().map(|own| self.merit(problem, own, 0.0)).fold(f64::MIN, f64::max);
+            for position in (0..old).rev() {
+                if has_outliers || self.merit(problem, &self.candidates[position], -COLLAPSE) <= later {
+                    self.candidates.remove(position);
+                }
+            }
         }
         while self.candidates.len() > CANDIDATES {
             // The two newest stay, so that luck alone cannot keep the old in their places.

@@ -2,21 +2,22 @@
 
 use super::estimator::{AnyEstimator, retrained};
 use super::schedule::{Phase, planned_steps, progress};
+use super::selection::Outcomes;
 use super::{NetworkLearner, for_actors};
 use crate::assessment::Report;
 use crate::assessment::margin::Test;
 use crate::dual::calibration::Measure;
 use crate::dual::needs::is_mixed;
+use crate::ends::were_cut;
 use crate::findings::Findings;
 use crate::policy::cloning::{PASSES, clone_behaviour};
 use crate::problem::{Estimator, Problem};
 use crate::progress::{Clock, Diagnostics, Stop};
 use crate::replay::numbered::as_vectors;
 use crate::replay::{Replay, joined};
-use crate::stream::{is_clone_turn, is_trial_turn};
+use crate::stream::{Cohort, Role, is_clone_turn, is_trial_turn};
 use crate::uncertainty::NORMAL_95;
 use crate::utility::Utility;
-use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::{Network, Policy};
 use fitgrad_common::random::{Purpose, stream};
 
@@ -25,8 +26,24 @@ impl NetworkLearner {
     pub(crate) fn written(&self, problem: &Problem) -> Policy {
         match self.dual.calibrated(&self.selection, problem) {
             Some(calibration) => for_actors(problem, &calibration.policy()),
-            None => for_actors(problem, self.selection.best(problem).map_or(&self.policy, |best| &best.policy)),
+            None => match (&self.estimator, self.selection.best(problem)) {
+                // With no trial of a trained policy, or no room for one at the end, the newest is the best guess.
+                (AnyEstimator::Fitted(agent), _) if problem.goal.is_cumulative() && !self.has_recent_trials(problem) => {
+                    for_actors(problem, &self.dual.as_written(&self.selection, problem, None, agent.averaged(&self.policy)))
+                }
+                (_, best) => for_actors(problem, best.map_or(&self.policy, |best| &best.policy)),
+            },
         }
+    }
+
+    fn has_recent_trials(&self, problem: &Problem) -> bool {
+        let has_room = !problem.settings.budget.is_set() || self.schedule.trial_share(problem) > 0.0;
+        self.has_judged() && has_room
+    }
+
+    /// Whether the policy to write has kept its randomness, though its goal is a cumulative reward.
+    pub(crate) fn keeps_randomness(&self, problem: &Problem) -> bool {
+        self.selection.best(problem).is_some_and(|best| Some(&best.policy) == self.schedule.unsharpened.as_ref())
     }
 
     /// Whether any policy has finished an episode of its own.
@@ -67,19 +84,15 @@ impl NetworkLearner {
             let episodes = joined(replay.episodes().iter().skip(first).step_by(every));
             return Some(clone_behaviour(&episodes, policy, PASSES, learning, &mut random));
         }
+        if phase == Phase::Select && problem.goal.is_cumulative() && self.schedule.sharpening.hurts() {
+            return Some(self.schedule.unsharpened.insert(policy).clone());
+        }
         Some(self.dual.as_written(&self.selection, problem, self.schedule.cloned.as_ref(), policy))
     }
 
     /// Scores the `policy` that made `episodes`, and lets the dual player descend by them.
-    pub(super) fn judge(
-        &mut self,
-        problem: &Problem,
-        clock: Clock,
-        test: &Test,
-        policy: &Network,
-        is_trial: bool,
-        episodes: &Episodes,
-    ) {
+    pub(super) fn judge(&mut self, problem: &Problem, clock: Clock, test: &Test, policy: &Network, cohort: &Cohort) {
+        let (is_trial, episodes) = (cohort.role == Role::Trial, &*cohort.episodes);
         let Some(outcomes) = self.dual.descend(problem, clock, test, &mut self.selection, policy, episodes) else { return };
         // For these goals, `fitted` trains with far more noise than it would write.
         let goal = &problem.goal;
@@ -89,7 +102,11 @@ impl NetworkLearner {
         }
         self.schedule.has_trials |= is_trial;
         if is_trial || !(is_noisy && self.schedule.has_trials) {
-            self.selection.record(problem, self.dual.slack(), policy, &outcomes, clock.steps);
+            // A return that was cut short cannot be compared with that of a longer episode.
+            let longest = episodes.lengths.iter().copied().max();
+            self.selection.candidates.retain(|other| !goal.is_episodic() || other.cut_at.is_none() || other.cut_at >= longest);
+            let cut_at = were_cut(episodes, cohort.cut).any(|was_cut| was_cut).then_some(cohort.cut);
+            self.selection.record(problem, self.dual.slack(), policy, &Outcomes { cut_at, ..outcomes }, clock.steps);
         }
         if let Some(cloned) = &self.schedule.cloned {
             for candidate in &mut self.selection.candidates {
@@ -108,7 +125,8 @@ impl NetworkLearner {
             return is_over.then_some(Stop::Stalled);
         }
         let settled = self.record.verdict(problem, &self.selection, clock.steps).filter(|_| test.is_ripe);
-        let has_just_ended = self.phase(problem, clock) == Phase::Select && !self.schedule.is_tried;
+        let is_selecting = self.phase(problem, clock) == Phase::Select && replay.is_some();
+        let has_just_ended = !std::mem::replace(&mut self.schedule.is_selecting, is_selecting) && is_selecting;
         let has_stalled = !has_budget && settled == Some(Stop::Stalled);
         if let Some(replay) = replay.filter(|_| !problem.goal.limits.is_empty() && (has_just_ended || has_stalled)) {
             self.dual.label(problem, replay);
@@ -144,8 +162,10 @@ impl NetworkLearner {
 
     /// What is known of the policy that would be written now.
     pub(super) fn findings(&self, problem: &Problem, clock: Clock, test: &Test) -> Findings {
+        let [critic_loss, policy_entropy] = self.vitals;
+        let gauges = Diagnostics { critic_loss, policy_entropy, ..self.gauges.into() };
         let Some(best) = self.selection.best(problem) else {
-            let diagnostics = Diagnostics { utility: f64::NAN, std_error: f64::NAN, ..self.gauges.into() };
+            let diagnostics = Diagnostics { utility: f64::NAN, std_error: f64::NAN, ..gauges };
             return Findings { diagnostics, ..Findings::default() };
         };
         let calibration = self.dual.calibrated(&self.selection, problem).filter(|calibration| calibration.episodes > 0.0);
@@ -162,7 +182,7 @@ impl NetworkLearner {
         let layout = &problem.cells.layout;
         let is_reward = problem.goal.is_cumulative() && shadow_reward == layout.only(layout.signal(0), 1.0);
         Findings {
-            diagnostics: Diagnostics { utility: problem.goal.value(occupancy), std_error, ..self.gauges.into() },
+            diagnostics: Diagnostics { utility: problem.goal.value(occupancy), std_error, ..gauges },
             settled: None,
             breach: breach.map(|(limit, total)| limit.broken(total)),
             occupancy: occupancy.clone(),

@@ -116,8 +116,14 @@ impl Shard {
             let mut divergence = 0.0;
             for choice in actions.choices() {
                 let own = &probabilities[row * options..][choice.clone()];
-                divergence +=
-                    softmax_derivatives(own, &prior[choice.clone()], &values[choice.clone()], shaping, &mut derivatives[choice]);
+                divergence += softmax_derivatives(
+                    own,
+                    mask.get(choice.clone()).unwrap_or_default(),
+                    &prior[choice.clone()],
+                    &values[choice.clone()],
+                    shaping,
+                    &mut derivatives[choice],
+                );
             }
             for j in policy.free_components() {
                 let draw = draws[row * components + j];

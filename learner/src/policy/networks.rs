@@ -24,7 +24,12 @@ pub(crate) fn first_network(problem: &Problem, spaces: &VectorSpaces, gaussian: 
     }
     let activation = if settings.estimator == Estimator::Fitted { Activation::NormalisedRelu } else { Activation::Tanh };
     Ok(match &settings.start {
-        Some(Policy::Network(start)) => exploring(start.clone()),
+        Some(Policy::Network(start)) => {
+            // Training takes a sharpened policy's randomness back, and what it writes is sharpened again.
+            let was_sharpened = problem.goal.is_cumulative() && !settings.start_is_random;
+            let of_logits = if was_sharpened { settings.learning.sharpness.recip() } else { 1.0 };
+            exploring(sharpened_apart(start.clone(), of_logits, 1.0))
+        }
         _ => Network::of_kind(spaces.clone(), images, &hidden, activation, gaussian, settings.seed),
     })
 }

@@ -24,12 +24,16 @@ pub struct Store {
     folder: PathBuf,
     /// The shards of the newest one.
     shards: Vec<ShardName>,
+    /// The same if it has a gap. They are kept for as long as it is, and no later checkpoint shares them.
+    outdated: Vec<ShardName>,
+    /// What was wrong with each shard that has been dropped from it.
+    damage: Vec<String>,
 }
 
 impl Store {
     /// Opens `folder`, and reads its newest sound checkpoint unless it has none at all.
     pub fn open(folder: &Path) -> Result<(Self, Option<Checkpoint>)> {
-        let mut store = Self { folder: folder.to_owned(), shards: Vec::new() };
+        let mut store = Self { folder: folder.to_owned(), shards: Vec::new(), outdated: Vec::new(), damage: Vec::new() };
         let mut damaged = Vec::<(PathBuf, Error)>::new();
         for path in NAMES.map(|name| folder.join(name)).into_iter().filter(|path| path.exists()) {
             match store.read(&path) {
@@ -39,7 +43,7 @@ impl Store {
                         // Out of the way, or the next save would rotate it over the sound one.
                         fs::rename(&path, folder.join("checkpoint.damaged")).or_fail(path.display())?;
                     }
-                    store.shards = checkpoint.replay.shards.clone();
+                    store.damage.iter().for_each(|damage| tracing::warn!("{damage}"));
                     return Ok((store, Some(checkpoint)));
                 }
                 Err(Error::Input(cause)) => refuse!("{}: {cause}", path.display()),
@@ -58,15 +62,31 @@ impl Store {
         self.folder.join(SHARDS).join(format!("{}-{}-{:08x}", shard.episodes.start, shard.episodes.end, shard.checksum))
     }
 
-    fn read(&self, path: &Path) -> Result<Checkpoint> {
+    /// What was wrong with each part of the replay that had to be dropped.
+    pub fn damage(&self) -> &[String] {
+        &self.damage
+    }
+
+    /// Reads a checkpoint and its replay. A run can do without some of its old episodes, so a damaged shard is left out.
+    fn read(&mut self, path: &Path) -> Result<Checkpoint> {
         let mut checkpoint = Checkpoint::decode(&fs::read(path).or_fail("it cannot be read")?)?;
-        for shard in &checkpoint.replay.shards {
-            let path = self.path_of(shard);
+        let (index, mut lost) = (&mut checkpoint.replay, 0);
+        for shard in &index.shards {
+            let (path, first) = (self.path_of(shard), index.forgotten.max(shard.episodes.start));
             let read = |bytes: Vec<u8>| Sections::read(unseal(&bytes)?.1)?.require::<Vec<Episode>>(sections::EPISODES);
-            let episodes = fs::read(&path).or_fail("it cannot be read").and_then(read).or_fail(path.display())?;
-            let forgotten = checkpoint.replay.forgotten.saturating_sub(shard.episodes.start);
-            checkpoint.episodes.extend(episodes.into_iter().skip(forgotten as usize));
+            match fs::read(&path).or_fail("it cannot be read").and_then(read) {
+                Ok(episodes) => checkpoint.episodes.extend(episodes.into_iter().skip((first - shard.episodes.start) as usize)),
+                Err(Error::Input(cause)) => refuse!("{}: {cause}", path.display()),
+                Err(cause) => {
+                    let count = shard.episodes.end.saturating_sub(first);
+                    self.damage.push(format!("{}: {cause}; its {count} episodes are dropped from the replay", path.display()));
+                    lost += count;
+                }
+            }
         }
+        // The episodes before a gap move up to close it. Their shards then bear the wrong numbers, so all are written anew.
+        index.forgotten += lost;
+        *(if lost == 0 { &mut self.shards } else { &mut self.outdated }) = index.shards.clone();
         Ok(checkpoint)
     }
 
@@ -86,13 +106,13 @@ impl Store {
         };
         let shards = save().or_fail(format_args!("cannot write {}", newest.display()))?;
         let needed: std::collections::HashSet<PathBuf> =
-            self.shards.iter().chain(&shards).map(|shard| self.path_of(shard)).collect();
+            self.shards.iter().chain(&self.outdated).chain(&shards).map(|shard| self.path_of(shard)).collect();
         for path in fs::read_dir(self.folder.join(SHARDS)).into_iter().flatten().flatten().map(|entry| entry.path()) {
             if !needed.contains(&path) {
                 _ = fs::remove_file(path);
             }
         }
-        self.shards = shards;
+        (self.shards, self.outdated) = (shards, Vec::new());
         Ok(())
     }
 

@@ -16,6 +16,8 @@ pub(crate) struct Cohort<'a> {
     /// The step at which they were to be cut.
     pub cut: u32,
     pub episodes: Cow<'a, Episodes>,
+    /// Whether they held their noise, if they explored.
+    pub is_held: bool,
 }
 
 /// What has been collected since the last update.
@@ -67,8 +69,8 @@ impl Lane {
             widths.splice(Arc::make_mut(&mut self.current), segment.steps);
             if segment.is_last {
                 let episode = std::mem::take(&mut self.current);
-                let was_cut_early = turn.is_staggered && episode.len() == turn.cut as usize && !episode.terminated[0];
-                if was_cut_early { &mut harvest.fragments } else { &mut self.ended }.push(episode);
+                let is_fragment = turn.has_own_cut && episode.len() == turn.cut as usize && !episode.terminated[0];
+                if is_fragment { &mut harvest.fragments } else { &mut self.ended }.push(episode);
             }
         }
     }
@@ -95,7 +97,9 @@ impl Stream {
                 lane.take(&turn, delivery, widths, &mut harvest);
                 if is_over && !lane.ended.is_empty() {
                     let episodes = lane.ended.drain(..).map(Arc::unwrap_or_clone);
-                    let is_alike = |own: &Turn| (own.version, own.cut, &own.policy) == (turn.version, turn.cut, &turn.policy);
+                    let is_alike = |own: &Turn| {
+                        (own.version, own.cut, own.hold, &own.policy) == (turn.version, turn.cut, turn.hold, &turn.policy)
+                    };
                     match groups.iter_mut().find(|(own, _)| is_alike(own)) {
                         Some((_, all)) => all.extend(episodes),
                         None => groups.push((turn, episodes.collect())),
@@ -110,8 +114,14 @@ impl Stream {
             }
         }
         groups.sort_by_key(|(turn, _)| turn.version);
-        for (Turn { role, policy, cut, .. }, episodes) in groups {
-            harvest.cohorts.push(Cohort { role, policy, cut, episodes: Cow::Owned(Episodes::of_each(episodes)) });
+        for (Turn { role, policy, cut, hold, .. }, episodes) in groups {
+            harvest.cohorts.push(Cohort {
+                role,
+                policy,
+                cut,
+                episodes: Cow::Owned(Episodes::of_each(episodes)),
+                is_held: hold > 1,
+            });
         }
         harvest
     }

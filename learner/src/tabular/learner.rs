@@ -111,7 +111,9 @@ impl TableLearner {
                 .max(500)
                 .max(cost / 50)
                 .min(LARGEST_ROUND / 4);
-            return Request { policy, steps: steps * size, episodes: 8 * size, cut: None, reserve: 0.0, hold: 1 };
+            // Steps that the discount leaves nothing of would only take the place of fresh starts.
+            let cut = (!problem.aims_at_return()).then(|| problem.cut());
+            return Request { policy, steps: steps * size, episodes: 8 * size, cut, reserve: 0.0, hold: 1, allows_probe: true };
         }
         // While there are pairs to find, each round can only push the frontier a little, so rounds stay many and short.
         let known = self.counts.known_states() as u64;
@@ -126,6 +128,7 @@ impl TableLearner {
             cut: Some((steps / 4).max(60 + 2 * known).min(u32::MAX.into()) as u32),
             reserve: 0.0,
             hold: 1,
+            allows_probe: true,
         }
     }
 
@@ -193,10 +196,10 @@ impl TableLearner {
         })
     }
 
-    /// The bound on the policy's suboptimality, from all the counts.
-    pub(crate) fn final_bound(&mut self, problem: &Problem) -> Option<f64> {
+    /// The bound on the suboptimality of `policy`, from all the counts.
+    pub(crate) fn final_bound(&mut self, problem: &Problem, policy: Tabular) -> Option<f64> {
         self.on_model(problem, |this, evidence| {
-            let chain = Chain::new(evidence.process, this.policy.clone());
+            let chain = Chain::new(evidence.process, policy);
             this.bound.find(problem, evidence.counts, &chain, (None, this.slack), true)
         })
     }
@@ -229,6 +232,7 @@ impl TableLearner {
             utility: goal.value(&chain.occupancy) - optimism,
             std_error: error.hypot(unseen).hypot(0.7 * optimism),
             advantage_variance: Some(advantage_variance),
+            policy_entropy: Some(entropy(chain)),
             // A policy outside the limits can beat the optimum, so its distance from that says nothing.
             suboptimality_bound: bound.filter(|_| breach.is_none()),
             ..gauges.into()
@@ -242,6 +246,12 @@ impl TableLearner {
             trial_return: None,
         }
     }
+}
+
+/// The mean entropy of a policy's first layer, over the states that it visits.
+fn entropy(chain: &Chain) -> f64 {
+    let pairs = chain.policy.at(0).iter().zip(&chain.occupancy).filter(|(probability, _)| **probability > 0.0);
+    pairs.map(|(probability, mass)| -mass * probability.ln()).sum::<f64>() / chain.mass()
 }
 
 fn is_finite(policy: &Tabular) -> bool {

@@ -1,11 +1,13 @@
 //! The training loop's core: it asks for episodes, learns from them, and says when to stop.
 
 mod collecting;
+mod concluding;
 
 pub use collecting::{Demand, Round};
 
-use crate::assessment::{Report, Seen, Totals};
-use crate::ending::{Ending, Situation, Verdict};
+use crate::assessment::{Background, Seen, Totals};
+use crate::ending::{Ending, Situation};
+use crate::ends::Ends;
 use crate::findings::Findings;
 use crate::halt::Halt;
 use crate::markov::check_size;
@@ -16,6 +18,7 @@ use crate::progress::{Clock, Diagnostics, Failures, Stop};
 use crate::replay::{Episode, Replay};
 use crate::rounds::Lengths;
 use crate::sections::{self, Archive};
+use crate::start::Start;
 use crate::stream::{Cohort, Harvest, Role, Window};
 use crate::tabular::learner::TableLearner;
 use crate::utility::Utility;
@@ -23,7 +26,7 @@ use collecting::Streaming;
 use fitgrad_common::episodes::Episodes;
 use fitgrad_common::policy::Policy;
 use fitgrad_common::segments::Widths;
-use fitgrad_common::{Error, Result, fail, refuse};
+use fitgrad_common::{Result, fail, refuse};
 use std::borrow::Cow;
 
 /// The totals of a large round are those of its last episodes with about this many steps.
@@ -58,7 +61,10 @@ pub struct Training {
     replay: Replay,
     findings: Findings,
     lengths: Lengths,
+    ends: Ends,
     seen: Seen,
+    background: Background,
+    start: Start,
     newest: Totals,
     ending: Ending,
     streaming: Streaming,
@@ -73,6 +79,11 @@ impl Training {
             learner.clone_demonstrations(problem)?;
         }
         Ok(training)
+    }
+
+    /// Makes a new run begin by measuring the policy that it starts from, which then competes with the trained one.
+    pub fn measure_start(&mut self, problem: &Problem) {
+        self.start = Start::new(problem);
     }
 
     /// Refuses what [`Training::new`] would, without its work.
@@ -94,7 +105,10 @@ impl Training {
             replay: Replay::default(),
             findings: Findings::default(),
             lengths: Lengths::default(),
+            ends: Ends::default(),
             seen: Seen::default(),
+            background: Background::default(),
+            start: Start::default(),
             newest: Totals::default(),
             ending: Ending::default(),
             streaming: Streaming::default(),
@@ -108,6 +122,9 @@ impl Training {
         archive.section(sections::LENGTHS, &mut self.lengths)?;
         archive.section(sections::FINDINGS, &mut self.findings)?;
         archive.section(sections::SEEN, &mut self.seen)?;
+        archive.section(sections::ENDS, &mut self.ends)?;
+        archive.section(sections::BACKGROUND, &mut self.background)?;
+        archive.section(sections::START, &mut self.start)?;
         archive.section(sections::NEWEST, &mut self.newest)?;
         archive.section(sections::ENDING, &mut self.ending)?;
         archive.section(sections::STREAM, &mut self.streaming)?;
@@ -132,6 +149,7 @@ impl Training {
                 learner.leave_grid(problem);
             }
         }
+        self.start.reopen(problem.settings.budget);
         if self.ending.reopen(problem.settings.budget, self.clock) {
             self.findings.settled = None;
         }
@@ -160,7 +178,16 @@ impl Training {
 
     fn situation<'a>(&'a self, problem: &'a Problem) -> Situation<'a> {
         let counts = if let Learner::Table(learner) = &self.learner { Some(&learner.counts) } else { None };
-        Situation { problem, clock: self.clock, findings: &self.findings, seen: &self.seen, lengths: self.lengths, counts }
+        Situation {
+            problem,
+            clock: self.clock,
+            findings: &self.findings,
+            seen: &self.seen,
+            lengths: self.lengths,
+            ends: self.ends,
+            background: &self.background,
+            counts,
+        }
     }
 
     /// Lets `work` change the ending, in sight of the rest.
@@ -205,13 +232,35 @@ impl Training {
                 return stream.harvest(window, Widths::of(&problem.spec));
             }
         };
-        let cut = self.round(problem).order.cut;
-        Harvest::of_round(Cohort { role: Role::Training, policy: None, cut, episodes: Cow::Borrowed(episodes) }, failed)
+        let (cut, episodes) = (self.round(problem).order.cut, Cow::Borrowed(episodes));
+        Harvest::of_round(Cohort { role: Role::Training, policy: None, cut, episodes, is_held: false }, failed)
+    }
+
+    /// Takes a round that only measures: a probe, or one of the comparison with the start. It is no update, and the learner
+    /// keeps its steps for the next one.
+    fn measure(&mut self, problem: &Problem, policy: &Policy, harvest: &Harvest) -> Result<()> {
+        let episodes = &*harvest.cohorts[0].episodes;
+        self.count(problem, harvest)?;
+        match &mut self.learner {
+            Learner::Table(learner) => learner.absorb(episodes),
+            Learner::Network(learner) if self.clock.updates == 0 => {
+                learner.absorb_start(problem, policy, episodes, &mut self.replay)
+            }
+            Learner::Network(learner) => learner.absorb(problem, policy, episodes, &mut self.replay),
+        }
+        if self.start.is_busy() {
+            self.start.take(problem, episodes, &self.seen);
+        }
+        self.assess_if_due(problem);
+        Ok(())
     }
 
     fn update(&mut self, problem: &Problem, experience: Experience) -> Result<()> {
         let round = if let Experience::Round(episodes, _) = experience { Some(episodes) } else { None };
         let mut harvest = self.harvest(problem, experience);
+        if let Some(asked) = round.map(|_| self.round(problem)).filter(|asked| asked.is_probe || self.start.is_busy()) {
+            return self.measure(problem, &asked.policy, &harvest);
+        }
         let (own, before) = (self.for_learner(problem), self.clock);
         self.observe(problem, &harvest)?;
         if let (Some(assessment), Some(episodes)) = (&mut self.ending.assessment, round) {
@@ -230,34 +279,52 @@ impl Training {
                     learner.learn(&own, self.clock, &harvest.cohorts[0].episodes, &test, is_last)
                 }
                 Learner::Network(learner) => {
-                    if let Some(episodes) = round {
-                        harvest.cohorts[0] = learner.cohort(&own, before, episodes, harvest.cohorts[0].cut);
+                    if round.is_some() {
+                        harvest.cohorts = harvest.cohorts.into_iter().map(|round| learner.cohort(&own, before, round)).collect();
                     }
                     learner.learn(&own, self.clock, harvest, &test, &mut self.replay)
                 }
             };
             self.take_findings(problem)?;
+            self.with_ending(problem, Ending::make_room);
+            self.ending.for_start = self.start.needs(problem, self.ends);
             self.extend_stream(problem);
         }
         self.assess_if_due(problem);
         Ok(())
     }
 
-    /// Moves the clock past `harvest`, and notes what its episodes show of the environment.
-    fn observe(&mut self, problem: &Problem, harvest: &Harvest) -> Result<()> {
+    /// Counts the steps of `harvest`, and notes what its episodes show of the environment.
+    fn count(&mut self, problem: &Problem, harvest: &Harvest) -> Result<()> {
         self.clock.steps += harvest.steps;
         self.clock.episodes += harvest.episode_count();
-        self.clock.updates += 1;
         self.failures.add(problem.settings.seed, &harvest.failed);
-        if !harvest.cohorts.is_empty() {
-            self.newest = Totals::default();
-        }
         let is_ending = self.ending.assessment.as_ref().is_some_and(|assessment| assessment.cause != Stop::Target);
         for Cohort { episodes, cut, .. } in &harvest.cohorts {
-            self.lengths.observe(episodes, *cut);
+            self.ends.observe(episodes, *cut);
             self.seen.observe(&problem.spec, episodes, *cut);
-            self.seen.attendance.observe(&problem.spec.signals, episodes, is_ending)?;
+            self.seen.attendance.observe(&problem.spec.signals, &problem.settings.tracked, episodes, is_ending)?;
+        }
+        Ok(())
+    }
+
+    /// Moves the clock past the `harvest` of an update, and notes what its episodes have earned.
+    fn observe(&mut self, problem: &Problem, harvest: &Harvest) -> Result<()> {
+        self.count(problem, harvest)?;
+        self.clock.updates += 1;
+        for (number, Cohort { episodes, cut, .. }) in harvest.cohorts.iter().enumerate() {
+            if number == 0 {
+                self.newest = Totals::default();
+            }
+            self.lengths.observe(episodes, *cut);
             self.newest.add(episodes, problem.spec.signals.len(), NEWEST_STEPS);
+            if self.ending.assessment.is_none() {
+                // An episode that is cut counts only where no end is known to lie beyond.
+                let is_usual = *cut >= problem.cut() && *cut >= self.ends.longest;
+                self.background.observe(episodes, |episode, span| {
+                    is_usual || span.len() < *cut as usize || episodes.terminated(episode, &span)
+                });
+            }
         }
         if problem.needs_ends() && self.lengths.longest == LONGEST_EPISODE && self.clock.updates == 1 {
             let found = format!("episodes must end, and one was still going after {LONGEST_EPISODE} steps; pass --horizon");
@@ -281,64 +348,13 @@ impl Training {
         Ok(())
     }
 
-    fn assess_if_due(&mut self, problem: &Problem) {
-        if let Some(cause) = self
-            .ending
-            .cause(self.situation(problem))
-            .filter(|_| self.ending.assessment.is_none() && self.streaming.stream.is_none())
-        {
-            let policy = self.policy(problem);
-            self.with_ending(problem, |ending, at| ending.begin(at, cause, policy));
-            // A budget of episodes may have none left.
-            if problem.settings.budget.reached(self.clock) == Some(Stop::Episodes) {
-                self.conclude(problem);
-            }
-        }
-    }
-
-    /// Acts on what the fresh episodes have shown so far.
-    fn conclude(&mut self, problem: &Problem) {
-        match self.with_ending(problem, Ending::decide) {
-            Verdict::Undecided | Verdict::Abandoned => return,
-            Verdict::Over => {}
-            Verdict::Retreat(test) => {
-                let (own, before) = (self.for_learner(problem), self.policy(problem));
-                let safer = match (self.report().cloned(), &mut self.learner) {
-                    (Some(report), Learner::Network(learner)) => {
-                        learner.retreat(&own, self.clock, &test, &report, &mut self.replay)
-                    }
-                    (_, Learner::Table(learner)) => learner.retreat(&own, self.clock, &test, &mut self.findings),
-                    _ => None,
-                };
-                if let Some(policy) = safer.filter(|policy| *policy != before) {
-                    self.with_ending(problem, |ending, at| ending.retreat(at, policy, &test));
-                    return self.conclude(problem);
-                }
-            }
-        }
-        let suboptimality_estimate = self.ending.suboptimality_estimate(self.situation(problem));
-        let Some(report) = self.report().cloned() else { return };
-        // The totals that are shown from here on are those of the fresh episodes.
-        for (limit, total) in problem.goal.limits.iter().zip(&report.limits).filter(|(limit, _)| !limit.per_episode) {
-            self.findings.occupancy.get_mut(limit.place).into_iter().for_each(|own| *own = total.estimate);
-        }
-        let found = &mut self.findings.diagnostics;
-        found.suboptimality_estimate = suboptimality_estimate;
-        if !report.utility.estimate.is_nan() {
-            (found.utility, found.std_error) = (report.utility.estimate, report.utility.std_error);
-        }
-        if let Learner::Table(learner) = &mut self.learner {
-            // An earlier bound still holds, unless the fresh episodes have contradicted a declared range.
-            let bound = learner.final_bound(problem).map(|bound| bound.min(found.suboptimality_bound.unwrap_or(bound)));
-            found.suboptimality_bound = bound.filter(|_| report.breach.is_none());
-        }
-    }
-
     /// Why the run should stop now, if it should.
     pub fn stop(&self, problem: &Problem) -> Option<Stop> {
         match &self.ending.assessment {
             Some(assessment) => assessment.report.as_ref().map(|_| assessment.cause),
-            None => problem.settings.budget.reached(self.clock).filter(|_| self.streaming.stream.is_none()),
+            None => {
+                problem.settings.budget.reached(self.clock).filter(|_| self.streaming.stream.is_none() && !self.start.is_busy())
+            }
         }
     }
 
@@ -362,38 +378,13 @@ impl Training {
         &self.newest
     }
 
-    /// What fresh episodes showed of [`Training::policy`], once the run is over.
-    pub fn report(&self) -> Option<&Report> {
-        self.ending.assessment.as_ref()?.report.as_ref()
-    }
-
-    /// The update after which the fresh episodes of [`Training::policy`] began, if they have.
-    pub fn assessed_since(&self) -> Option<u64> {
-        self.ending.assessment.as_ref().map(|assessment| assessment.began.updates)
-    }
-
-    /// Whether the policy is a safer one, taken after the first had failed the test of its limits.
-    pub fn has_retreated(&self) -> bool {
-        self.ending.assessment.as_ref().is_some_and(|assessment| assessment.is_retreat)
-    }
-
-    /// The estimated occupancy of [`Training::policy`]. It is empty before the first update.
+    /// The estimated occupancy of [`Training::policy`]. It is empty before the first update, and for the policy that the run began with.
     pub fn occupancy(&self) -> &[f64] {
         &self.findings.occupancy
     }
 
-    /// The policy to write. It carries no exploration bonus.
-    pub fn policy(&self, problem: &Problem) -> Policy {
-        match (&self.ending.assessment, &self.learner) {
-            (Some(assessment), _) => assessment.policy.clone(),
-            (None, Learner::Table(learner)) => Policy::Tabular(learner.policy.clone()),
-            (None, Learner::Network(learner)) => learner.written(problem),
-        }
-    }
-
-    /// Fails unless the policy was shown to keep the goal's limits. A run that had no assessment has only its own estimate.
-    pub fn check_limits(&self) -> Result<()> {
-        let breach = self.report().map_or(&self.findings.breach, |report| &report.breach);
-        breach.clone().map_or(Ok(()), |breach| Err(Error::Failure(breach)))
+    /// What all episodes so far have shown of the environment.
+    pub fn seen(&self) -> &Seen {
+        &self.seen
     }
 }

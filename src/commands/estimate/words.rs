@@ -21,7 +21,9 @@ impl Findings<'_> {
         let between = |interval: &Interval<f64>| format!("{} to {}", number(interval.lower), number(interval.upper));
         let figure = |interval: &Interval<f64>| match interval.estimate {
             estimate if estimate.is_nan() => format!("no estimate, {level} {}", between(interval)),
-            estimate => format!("{} ± {}, {level} {}", number(estimate), number(interval.std_error), between(interval)),
+            estimate => {
+                format!("{} ± {} (standard error), {level} {}", number(estimate), number(interval.std_error), between(interval))
+            }
         };
         let mut rows = vec![["utility".into(), figure(&found.utility)]];
         rows.extend(found.reason.iter().map(|reason| ["because".into(), reason.clone()]));

@@ -90,7 +90,7 @@ fn chart(groups: &[Group], title: &str, path: &[&str]) -> String {
 
 /// Writes the page of the runs in `folders` to `path`.
 pub(crate) fn compare(folders: &[PathBuf], path: &Path) -> Result<PathBuf> {
-    const FIGURES: [&str; 4] = ["/return/mean", "/utility/estimate", "/steps", "/seconds"];
+    const FIGURES: [&str; 5] = ["/return/mean", "/success_rate", "/utility/estimate", "/steps", "/seconds"];
     let groups = groups(folders)?;
     let runs = || groups.iter().enumerate().flat_map(|(position, group)| group.runs.iter().map(move |run| (position, run)));
     let figure = |run: &Run, pointer: &str| run.result.pointer(pointer).and_then(Value::as_f64);
@@ -102,7 +102,10 @@ pub(crate) fn compare(folders: &[PathBuf], path: &Path) -> Result<PathBuf> {
         let figures = FIGURES.map(|pointer| spread(group.runs.iter().filter_map(|run| figure(run, pointer)).collect()));
         [letter(position), group.runs.len().to_string()].into_iter().chain(figures)
     };
-    page += &table(&["group", "runs", "mean return", "utility", "steps", "seconds"], groups.iter().enumerate().map(of_group));
+    page += &table(
+        &["group", "runs", "mean return", "success rate", "utility", "steps", "seconds"],
+        groups.iter().enumerate().map(of_group),
+    );
 
     let keys: BTreeSet<&String> = groups.iter().flat_map(|group| group.settings.keys()).collect();
     let differs = |key: &&String| {
@@ -137,6 +140,9 @@ pub(crate) fn compare(folders: &[PathBuf], path: &Path) -> Result<PathBuf> {
         [run.name.clone(), letter(position), run.seed.clone(), stopped].into_iter().chain(figures)
     };
     page += "<h2>Each run</h2>";
-    page += &table(&["folder", "group", "seed", "stopped", "mean return", "utility", "steps", "seconds"], runs().map(of_run));
+    page += &table(
+        &["folder", "group", "seed", "stopped", "mean return", "success rate", "utility", "steps", "seconds"],
+        runs().map(of_run),
+    );
     save(&(page + "\n"), path)
 }

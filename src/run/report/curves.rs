@@ -1,5 +1,6 @@
 //! The report's charts of a run's updates.
 
+use crate::options::SUCCESS;
 use crate::plot::Chart;
 use fitgrad_learner::uncertainty::NORMAL_95;
 use serde_json::Value;
@@ -17,7 +18,7 @@ fn chart(title: &str, logarithmic: bool, lines: Vec<Line>, band: Vec<(f64, f64, 
     if is_empty {
         String::new()
     } else {
-        Chart { title, across: "steps", logarithmic: (true, logarithmic), lines, bands: vec![band] }.svg()
+        Chart { title, across: "steps", logarithmic: (false, logarithmic), lines, bands: vec![band] }.svg()
     }
 }
 
@@ -29,8 +30,7 @@ fn of_signals(records: &[Value]) -> String {
         let totals = line(records, label, &[&format!("{kind}_totals"), name]);
         charts += &chart(&title, false, vec![totals, line(records, "limit", &[&format!("{kind}_limits"), name])], Vec::new());
     };
-    add("Return".into(), "newest episodes", "episode", "reward");
-    for name in names("episode_totals").filter(|name| *name != "reward") {
+    for name in names("episode_totals").filter(|name| *name != "reward" && *name != SUCCESS) {
         add(format!("{name} in an episode"), "newest episodes", "episode", name);
     }
     for name in names("discounted_limits") {
@@ -39,22 +39,39 @@ fn of_signals(records: &[Value]) -> String {
     charts
 }
 
-pub(super) fn charts(records: &[Value]) -> String {
+/// The charts of a run that has these `records`, and this `result` if it is over.
+pub(super) fn charts(records: &[Value], result: &Value) -> String {
     let of = |name: &str, key: &str| line(records, name, &[key]);
+    let beside_start = |key: &str, of_start: &str| {
+        let newest = of("newest episodes", key);
+        let level = newest.1.last().zip(result["start_return"][of_start].as_f64());
+        let start = level.map(|(last, level)| vec![(0.0, level), (last.0, level)]).unwrap_or_default();
+        vec![newest, ("the start".into(), start)]
+    };
+    let returns = [
+        beside_start("return", "mean"),
+        vec![of("best trial", "trial_return"), line(records, "limit", &["episode_limits", "reward"])],
+    ]
+    .concat();
     let band = |record: &Value| {
         let (utility, error) = (record["utility"].as_f64()?, record["std_error"].as_f64()?);
         Some((record["steps"].as_f64()?, utility - NORMAL_95 * error, utility + NORMAL_95 * error))
     };
     let times = of("", "seconds").1;
     let rates = times.windows(2).map(|pair| (pair[1].0, (pair[1].0 - pair[0].0) / (pair[1].1 - pair[0].1))).collect();
-    let utilities = vec![of("estimate, with its 95% band", "utility"), of("exact", "exact_utility")];
+    let mut utilities = vec![of("estimate, with its 95% band", "utility"), of("exact", "exact_utility")];
+    utilities.retain(|_| result["aims_at_return"] != true);
     let gaps =
         vec![of("bound", "suboptimality_bound"), of("estimate", "suboptimality_estimate"), of("exact", "exact_suboptimality")];
     let variances = vec![of("trace of the covariance", "gradient_variance"), of("of an advantage", "advantage_variance")];
     [
+        chart("Return", false, returns, Vec::new()),
+        chart("Success rate", false, beside_start("success_rate", "success_rate"), Vec::new()),
         chart("Utility", false, utilities, records.iter().filter_map(band).collect()),
         of_signals(records),
         chart("Episode length", false, vec![of("newest episodes", "episode_length")], Vec::new()),
+        chart("Critic's loss", true, vec![of("mean squared error against its targets", "critic_loss")], Vec::new()),
+        chart("Policy's entropy", false, vec![of("nats", "policy_entropy")], Vec::new()),
         chart("Suboptimality", true, gaps, Vec::new()),
         chart("Gradient variance", true, variances, Vec::new()),
         chart("Throughput", true, vec![("steps a second".into(), rates)], Vec::new()),

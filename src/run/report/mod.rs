@@ -6,6 +6,7 @@ mod policy;
 
 pub(crate) use comparison::compare;
 
+use crate::options::SUCCESS;
 use crate::plot::escape;
 use crate::run::journal;
 use crate::terminal::number;
@@ -60,14 +61,25 @@ fn read<T: Default + serde::de::DeserializeOwned>(folder: &Path, name: &str) -> 
     serde_json::from_slice(&fs::read(folder.join(name)).unwrap_or_default()).unwrap_or_default()
 }
 
+/// What the run has found, which comes before all else.
+fn findings(result: &Value) -> String {
+    let messages = result["findings"].as_array().into_iter().flatten().filter_map(|finding| finding["message"].as_str());
+    let items: String = messages.map(|message| format!("<li>{}", escape(message))).collect();
+    if items.is_empty() { items } else { format!("<h2>Findings</h2><ul>{items}</ul><h2>Result</h2>") }
+}
+
 fn summary(result: &Value) -> String {
     let fields = [
-        ("stopped", "/stopped"),
         ("error", "/error"),
-        ("reason", "/reason"),
-        ("steps", "/steps"),
-        ("episodes", "/episodes"),
-        ("seconds", "/seconds"),
+        ("mean return", "/return/mean"),
+        ("its 95% interval, from", "/return/lower"),
+        ("to", "/return/upper"),
+        ("success rate", "/success_rate"),
+        ("fresh episodes", "/return/episodes"),
+        ("their mean length", "/episode_length"),
+        ("return at the start", "/start_return/mean"),
+        ("its standard error", "/start_return/std_error"),
+        ("success rate at the start", "/start_return/success_rate"),
         ("utility of the logged behaviour", "/behaviour_utility"),
         ("estimated utility", "/utility/estimate"),
         ("its standard error", "/utility/std_error"),
@@ -77,20 +89,23 @@ fn summary(result: &Value) -> String {
         ("its 95% interval, from", "/improvement/lower"),
         ("to", "/improvement/upper"),
         ("columns", "/columns"),
-        ("mean return", "/return/mean"),
-        ("its standard error", "/return/std_error"),
-        ("fresh episodes", "/return/episodes"),
-        ("their mean length", "/episode_length"),
         ("suboptimality bound", "/suboptimality_bound"),
         ("suboptimality estimate", "/suboptimality_estimate"),
         ("exact utility", "/exact/utility"),
         ("optimum", "/exact/optimum"),
+        ("stopped", "/stopped"),
+        ("reason", "/reason"),
+        ("steps", "/steps"),
+        ("episodes", "/episodes"),
+        ("seconds", "/seconds"),
     ];
+    let fields = fields.into_iter().filter(|(_, pointer)| result["aims_at_return"] != true || !pointer.starts_with("/utility"));
     let shown = |value: &Value| {
         value.as_str().map(String::from).or(value.as_u64().map(|count| count.to_string())).or(value.as_f64().map(number))
     };
-    let rows = fields.into_iter().filter_map(|(name, pointer)| Some([name.to_owned(), shown(result.pointer(pointer)?)?]));
-    let totals = result["episode_totals"].as_object().into_iter().flatten().filter(|(name, _)| *name != "reward");
+    let rows = fields.filter_map(|(name, pointer)| Some([name.to_owned(), shown(result.pointer(pointer)?)?]));
+    let totals =
+        result["episode_totals"].as_object().into_iter().flatten().filter(|(name, _)| *name != "reward" && *name != SUCCESS);
     let totals = totals.filter_map(|(name, total)| Some([format!("{name} in an episode"), shown(&total["mean"])?]));
     let limits = result["limits"].as_array().into_iter().flatten().filter_map(|limit| {
         let kind = if limit["per_episode"] == true { "episode limit" } else { "limit" };
@@ -108,8 +123,10 @@ pub(crate) fn write(folder: &Path, path: Option<&Path>) -> Result<PathBuf> {
     let settings = settings_of(folder)?;
     let source = settings.get("env").or(settings.get("data")).and_then(toml::Value::as_str).unwrap_or_default();
     let mut page = opening(&format!("fitgrad: {}", source.rsplit('/').next().unwrap_or_default()));
-    page += &summary(&read(folder, "result.json"));
-    page += &format!("<h2>Learning</h2>{}", curves::charts(&journal::read(folder)));
+    let result = read(folder, "result.json");
+    page += &findings(&result);
+    page += &summary(&result);
+    page += &format!("<h2>Learning</h2>{}", curves::charts(&journal::read(folder), &result));
     if folder.join("policy.safetensors").exists() {
         page +=
             &format!("<h2>Policy and occupancy</h2>{}", policy::show(&Stored::open(folder)?, &read(folder, "occupancy.json")));

@@ -12,6 +12,7 @@ use fitgrad_common::Result;
 use fitgrad_common::policy::{Policy, Tabular};
 use fitgrad_common::random::{Purpose, Random, stream};
 use fitgrad_numerics::dense::product;
+use fitgrad_numerics::threads::pooled;
 use fitgrad_numerics::vector::{dot, mean_and_error, quantile, scaled, shifted};
 use ndarray::Array2;
 use rand::RngExt;
@@ -30,7 +31,7 @@ fn in_parallel<T: Send>(count: usize, asked: Asked, work: impl Fn(usize) -> T + 
     let mut results = Vec::with_capacity(count);
     for first in (0..count).step_by(32) {
         (asked.check)()?;
-        results.par_extend((first..count.min(first + 32)).into_par_iter().map(&work));
+        pooled(|| results.par_extend((first..count.min(first + 32)).into_par_iter().map(&work)));
     }
     Ok(results)
 }

@@ -7,6 +7,7 @@ use crate::markov::resolvent::Resolvent;
 use fitgrad_common::episodes::DONE;
 use fitgrad_numerics::dense::{Lu, add_product};
 use fitgrad_numerics::simd::vectorised;
+use fitgrad_numerics::threads::pooled;
 use fitgrad_numerics::vector::{add_scaled, dot, shifted};
 use ndarray::{Array2, s};
 use rayon::prelude::*;
@@ -87,7 +88,7 @@ pub(super) fn moments(design: &Design, basis: &Basis, weights: &[f64], regressio
     let length = |all: &[(usize, f64)]| all.len().div_ceil(4).max((1 << 26) / (width * size)).max(1);
     let pieces: Vec<_> =
         touching.iter().enumerate().flat_map(|(slot, all)| all.chunks(length(all)).map(move |piece| (slot, piece))).collect();
-    let blocks: Vec<Array2<f64>> = pieces.par_iter().map(|(_, piece)| block(piece)).collect();
+    let blocks: Vec<Array2<f64>> = pooled(|| pieces.par_iter().map(|(_, piece)| block(piece)).collect());
     let mut matrix = Array2::zeros((size, size));
     pieces
         .iter()
@@ -204,6 +205,6 @@ impl<'a> Solver<'a> {
     fn predict(&self, basis: &Basis, solution: &[f64]) -> Vec<f64> {
         let width = basis.features.ncols();
         let value = |(&node, &slot): (&u32, &u32)| dot(row(basis, node as usize), &solution[slot as usize * width..]);
-        self.design.node.par_iter().zip(&basis.slot).with_min_len(1 << 13).map(value).collect()
+        pooled(|| self.design.node.par_iter().zip(&basis.slot).with_min_len(1 << 13).map(value).collect())
     }
 }

@@ -51,6 +51,7 @@ pub(super) fn migrate(body: &[u8]) -> Result<Checkpoint> {
                 total: None,
                 limited: Vec::new(),
                 is_clone: false,
+                cut_at: None,
             }));
             let trial = selection.candidates.first().map(|written| written.policy.clone());
             let schedule = Schedule {

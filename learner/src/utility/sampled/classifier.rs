@@ -9,6 +9,7 @@ use crate::optimizer::adam::Adam;
 use fitgrad_common::policy::network::first_parameters;
 use fitgrad_common::random::{Random, WeightedSampler};
 use fitgrad_numerics::layers::{Activation, Gradient, Mlp, Shape, Tape};
+use fitgrad_numerics::threads::pooled;
 use rand::RngExt;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -87,11 +88,13 @@ impl Classifier {
         move |points| {
             let mut found = vec![0.0; points.len() / width];
             let blocks = found.par_chunks_mut(ROWS).zip(points.par_chunks(ROWS * width));
-            blocks.for_each_init(Tape::default, |tape, (found, points)| {
-                let rows = layers.inputs(tape, found.len()).zip(points.chunks_exact(width));
-                rows.for_each(|(inputs, point)| self.write(point.iter().copied(), inputs));
-                let logits = layers.forward(tape).iter().step_by(layers.width());
-                found.iter_mut().zip(logits).for_each(|(found, &logit)| *found = logit.into());
+            pooled(|| {
+                blocks.for_each_init(Tape::default, |tape, (found, points)| {
+                    let rows = layers.inputs(tape, found.len()).zip(points.chunks_exact(width));
+                    rows.for_each(|(inputs, point)| self.write(point.iter().copied(), inputs));
+                    let logits = layers.forward(tape).iter().step_by(layers.width());
+                    found.iter_mut().zip(logits).for_each(|(found, &logit)| *found = logit.into());
+                })
             });
             found
         }

@@ -5,6 +5,7 @@
 
 use super::Sample;
 use fitgrad_numerics::simd;
+use fitgrad_numerics::threads::pooled;
 use fitgrad_numerics::vector::quantile;
 use rayon::prelude::*;
 
@@ -38,17 +39,19 @@ impl Similarity {
     pub(super) fn at(&self, points: &[f32]) -> Vec<f64> {
         let width = self.factors.len();
         let mut found = vec![0.0; points.len() / width];
-        found.par_chunks_mut(QUERIES).zip(points.par_chunks(QUERIES * width)).for_each(|(found, points)| {
-            let mut scaled = vec![0.0; width];
-            simd::vectorised(
-                #[inline(always)]
-                || {
-                    for (found, point) in found.iter_mut().zip(points.chunks_exact(width)) {
-                        scaled.iter_mut().zip(point).zip(&self.factors).for_each(|((to, x), factor)| *to = x * factor);
-                        *found = self.at_scaled(&scaled);
-                    }
-                },
-            );
+        pooled(|| {
+            found.par_chunks_mut(QUERIES).zip(points.par_chunks(QUERIES * width)).for_each(|(found, points)| {
+                let mut scaled = vec![0.0; width];
+                simd::vectorised(
+                    #[inline(always)]
+                    || {
+                        for (found, point) in found.iter_mut().zip(points.chunks_exact(width)) {
+                            scaled.iter_mut().zip(point).zip(&self.factors).for_each(|((to, x), factor)| *to = x * factor);
+                            *found = self.at_scaled(&scaled);
+                        }
+                    },
+                );
+            })
         });
         found
     }

@@ -27,6 +27,7 @@ use fitgrad_common::policy::Network;
 use fitgrad_common::random::{Purpose, stream};
 use fitgrad_common::spaces::Spaces;
 use fitgrad_common::{Result, refuse};
+use fitgrad_numerics::threads::pooled;
 use fitgrad_numerics::vector::{add_scaled, dot, mean_and_deviation, norm, scaled, shifted};
 use networks::{Critic, Setting};
 use rayon::prelude::*;
@@ -180,7 +181,7 @@ impl<'a> CrossFit<'a> {
         };
         let support = || (draws.width > 0).then(|| Support::new(setting, [training, tested], &mut random(1)));
         let ((corrections, (mut gradients, tallies)), support): ((Vec<_>, (Vec<_>, Vec<_>)), _) =
-            rayon::join(|| (0..learning.log_critics).into_par_iter().map(member).unzip(), support);
+            pooled(|| rayon::join(|| (0..learning.log_critics).into_par_iter().map(member).unzip(), support));
 
         let weight = |i: usize| corrections.iter().map(|own: &Correction| own.weights[i]).sum::<f64>() / corrections.len() as f64;
         let first: Vec<_> = starts.iter().map(|start| (start.1, (starts.len() as f64).recip())).collect();
