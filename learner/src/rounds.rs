@@ -71,6 +71,8 @@ impl Lengths {
         // A limit's price can swing a network back to its longest episodes at any round.
         let can_swing = !problem.is_tabular() && !problem.goal.limits.is_empty();
         let worst = self.worst(cut, clock).max(if can_swing { self.longest.min(cut).into() } else { 0.0 });
+        // Where no limit is declared, the next policy may be the first that never ends.
+        let dearest = if cut > problem.cut() && self.fixed().is_none() { cut.into() } else { worst };
         let steps = wanted_steps(problem, request);
         let count = (steps / length).ceil().min(8.0 * steps / worst).max(request.episodes as f64).min(f64::from(1 << 22));
         // One episode that does not end is enough to refuse a run for.
@@ -80,7 +82,7 @@ impl Lengths {
             let (left, spare) = (all.saturating_sub(clock.steps) as f64, SPARE * all as f64);
             // A small remainder would give an estimator that has only that round a last step of noise.
             let wanted = if problem.settings.estimator == Estimator::Fitted { left } else { left + 0.5 * spare };
-            count = count.min((wanted / length).ceil()).min((left + spare) / worst);
+            count = count.min((wanted / length).ceil()).min((left + spare) / dearest);
             if request.reserve > 0.0 {
                 // Even at their longest, the episodes must not use the budget up.
                 count = count.min(((left - request.reserve * all as f64) / length).ceil()).min((left - 1.0) / worst);

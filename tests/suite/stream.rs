@@ -117,7 +117,7 @@ impl Run {
 fn an_exploring_episode_takes_up_newer_policies_and_a_judged_one_keeps_its_own() {
     let mut run = Run::new(5, false);
     run.hire(0);
-    let last = (0..24).map(|_| run.update()).last().unwrap();
+    let last = (0..19).map(|_| run.update()).last().unwrap();
     assert_eq!(run.training.clock().episodes, 0);
     let [judged, exploring] = [4, 0].map(|lane| {
         let [Delivery::Segments(segments)] = &last[lane][..] else { panic!("a lane had one order") };

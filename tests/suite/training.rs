@@ -115,7 +115,7 @@ fn only_a_timed_policy_reaches_the_finite_horizon_optimum() {
 
 #[test]
 fn a_ridge_leaves_the_choice_of_optimiser_in_force() {
-    let options = "--env reference/models/garnet.csv --discount 0.9 --steps 300 --ridge 1e-3";
+    let options = "--env reference/models/garnet.csv --discount 0.9 --steps 3000 --ridge 1e-3";
     // All of them end at the optimum of the fit, so it is their paths that differ.
     let scratch = Scratch::new();
     let mut paths = ["natural", "gradient", "adam", "projected"].map(|name| {

@@ -103,6 +103,7 @@ impl TableLearner {
         archive.section(sections::DISCOVERY, &mut self.discovery).map(drop)
     }
 
+    /// The next round. Steps that the discount leaves nothing of would only take the place of fresh starts, so just a probe has those.
     pub(crate) fn request(&self, problem: &Problem, clock: Clock) -> Request {
         let (policy, cost) = (Policy::Tabular(self.behaviour.clone()), self.counts.solve_cost(problem.objective));
         if problem.settings.estimator != Estimator::Fitted {
@@ -111,9 +112,15 @@ impl TableLearner {
                 .max(500)
                 .max(cost / 50)
                 .min(LARGEST_ROUND / 4);
-            // Steps that the discount leaves nothing of would only take the place of fresh starts.
-            let cut = (!problem.aims_at_return()).then(|| problem.cut());
-            return Request { policy, steps: steps * size, episodes: 8 * size, cut, reserve: 0.0, hold: 1, allows_probe: true };
+            return Request {
+                policy,
+                steps: steps * size,
+                episodes: 8 * size,
+                cut: Some(problem.cut()),
+                reserve: 0.0,
+                hold: 1,
+                allows_probe: true,
+            };
         }
         // While there are pairs to find, each round can only push the frontier a little, so rounds stay many and short.
         let known = self.counts.known_states() as u64;
@@ -125,7 +132,7 @@ impl TableLearner {
             policy,
             steps,
             episodes: 1,
-            cut: Some((steps / 4).max(60 + 2 * known).min(u32::MAX.into()) as u32),
+            cut: Some((steps / 4).max(60 + 2 * known).min(problem.cut().into()) as u32),
             reserve: 0.0,
             hold: 1,
             allows_probe: true,
