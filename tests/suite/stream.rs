@@ -117,13 +117,18 @@ impl Run {
 fn an_exploring_episode_takes_up_newer_policies_and_a_judged_one_keeps_its_own() {
     let mut run = Run::new(5, false);
     run.hire(0);
-    let last = (0..19).map(|_| run.update()).last().unwrap();
+    let late: Vec<Window> = (0..19).map(|_| run.update()).skip(11).collect();
     assert_eq!(run.training.clock().episodes, 0);
-    let [judged, exploring] = [4, 0].map(|lane| {
-        let [Delivery::Segments(segments)] = &last[lane][..] else { panic!("a lane had one order") };
-        segments[0].steps.actions.iter().sum::<f32>() / segments[0].steps.len() as f32
+    let [judged, exploring] = [4..5, 0..4].map(|lanes| {
+        let mut actions = Vec::<f32>::new();
+        for deliveries in late.iter().flat_map(|window| &window[lanes.clone()]) {
+            let [Delivery::Segments(segments)] = &deliveries[..] else { panic!("a lane had one order") };
+            actions.extend(&segments[0].steps.actions);
+        }
+        actions.iter().sum::<f32>() / actions.len() as f32
     });
-    assert!((0.35..0.65).contains(&judged) && exploring > 0.8, "{judged}, {exploring}");
+    // A choice of two with 0.7 of a uniform one's entropy takes the better option 81% of the time.
+    assert!((judged - 0.5).abs() < 0.1 && (exploring - 0.81).abs() < 0.1, "{judged}, {exploring}");
 }
 
 #[test]
