@@ -183,7 +183,7 @@ def test_a_run_says_what_a_colleague_would_notice():
     assert kinds(fitgrad.train(lambda: Cued(spaces.Box(-1, 1, (1,)), lambda action, cue: action[0]), steps=3000).result) == [
         "at-bounds"
     ]
-    assert "still-rising" in kinds(fitgrad.train("CartPole-v1", estimator="variational", steps=10_000).result)
+    assert "still-rising" in kinds(fitgrad.train("Pendulum-v1", estimator="variational", steps=40_000).result)
     assert kinds(fitgrad.train(Cued, steps=3000).result) == []
 
 

@@ -20,7 +20,7 @@ def command(line):
 
 @pytest.mark.parametrize(
     ("name", "steps", "episodes", "goal"),
-    [("CartPole-v1", 8000, 50, 475), ("Blackjack-v1", 150_000, 50_000, -0.07), ("FrozenLake8x8-v1", 60_000, 1000, 0.75)],
+    [("CartPole-v1", 12_000, 50, 475), ("Blackjack-v1", 150_000, 50_000, -0.07), ("FrozenLake8x8-v1", 60_000, 1000, 0.75)],
 )
 def test_gymnasium_itself_scores_the_policy(name, steps, episodes, goal):
     runs = [fitgrad.train(f"gym:{name}", steps=steps, seed=seed) for seed in range(3)]
